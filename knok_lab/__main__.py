@@ -1,0 +1,3 @@
+from knok_lab.cli import main
+
+raise SystemExit(main())

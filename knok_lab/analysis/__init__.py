@@ -1,0 +1,1 @@
+"""Checks, inputs and timings, as plain data."""

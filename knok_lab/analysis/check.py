@@ -1,0 +1,127 @@
+"""Compares the reference, the optimized graph and the compiled code."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from knok_lab.analysis.comparison import Mismatch, wide
+from knok_lab.analysis.faults import Fault, Runner, first_non_finite, first_wrong
+from knok_lab.analysis.rounding import judge
+from knok_lab.analysis.values import Values
+from knok_lab.ir.nodes import Function
+from knok_lab.ir.types import Array
+from knok_lab.primitives.evaluator import evaluate
+from knok_lab.runtime.instance import Instance
+from knok_lab.transforms.optimizer import optimize
+
+MEMORY_COPIES = 8  # of the graph's peak: three sets of results, a trial, and its tolerances
+
+
+@dataclass(repr=False)
+class Report:
+    name: str
+    values: Values
+    mismatches: dict[str, Mismatch] = field(default_factory=dict)  # by path and result
+    faults: list[Fault] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_finished: bool = True  # False if time ran out with differences still unexplained
+
+    @property
+    def passed(self) -> bool:
+        return not self.mismatches
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values[name]
+
+    @property
+    def verdict(self) -> str:
+        if self.passed:
+            return "matches reference"
+        return "differs from reference" if self.is_finished else "check unfinished"
+
+    @property
+    def details(self) -> list[str]:
+        found = [f"{title}: {mismatch}" for title, mismatch in self.mismatches.items()]
+        return [*found, *self.notes, *map(str, self.faults)]
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.name}: {self.verdict}", *self.details])
+
+
+def _is_finite(arrays: Sequence[Array]) -> bool:
+    return all(np.isfinite(wide(array)).all() for array in arrays)
+
+
+def check(instance: Instance, arguments: Sequence[Array]) -> Report:
+    instance.require_memory("checking", MEMORY_COPIES)
+    return check_results(
+        instance, arguments, instance.reference(arguments), instance.run(arguments)
+    )
+
+
+def check_results(
+    instance: Instance,
+    arguments: Sequence[Array],
+    expected: Sequence[Array],
+    compiled: Sequence[Array],
+    budget: float = math.inf,
+) -> Report:
+    """With a `budget` in seconds, the slower searches are left out once it is spent."""
+    deadline = time.perf_counter() + budget
+    function = instance.flat
+    report = Report(function.name, Values(function, arguments))
+
+    def run_optimized(part: Function) -> list[Array]:
+        return evaluate(optimize(part).function, arguments)
+
+    def run_compiled(part: Function) -> list[Array]:
+        return replace(instance, function=part).run(arguments)
+
+    paths: list[tuple[str, Sequence[Array], Runner]] = [("compiled", compiled, run_compiled)]
+    if any(step.rule not in ("inline", "dead_code") for step in instance.optimized.steps):
+        paths.insert(
+            0, ("optimized", evaluate(instance.optimized.function, arguments), run_optimized)
+        )
+    for path, actual, run in paths:
+        verdict = judge(function, arguments, expected, actual, deadline)
+        for number, wrong in enumerate(verdict.wrong):
+            if wrong.any():
+                title = f"{path} result" + (f" {number}" if len(expected) > 1 else "")
+                report.mismatches[title] = Mismatch.of(
+                    actual[number], expected[number], wrong, wrong.size
+                )
+        if verdict.flushed:
+            report.notes.append("Some results differ because subnormal floats count as zero.")
+        if not verdict.passed and verdict.hurried:
+            report.is_finished = False
+            report.notes.append(f"Rounding may explain this. {function.name}.check() will tell.")
+        elif not verdict.passed and not report.faults:
+            report.faults += filter(None, [first_wrong(function, arguments, run)])
+    _note_non_finite(report, function, arguments, expected, is_thorough=budget == math.inf)
+    report.notes = list(dict.fromkeys(report.notes))
+    return report
+
+
+def _note_non_finite(
+    report: Report,
+    function: Function,
+    arguments: Sequence[Array],
+    expected: Sequence[Array],
+    is_thorough: bool,
+) -> None:
+    """A thorough search also finds an overflow that the result hides."""
+    is_finite = _is_finite(expected)
+    if not is_finite:
+        kinds = "NaN" if any(np.isnan(wide(array)).any() for array in expected) else "infinity"
+        report.notes.append(f"The result holds {kinds}, and so does NumPy's.")
+        given = zip(function.parameters, arguments, strict=True)
+        tainted = [value.name for value, array in given if not _is_finite([array])]
+        report.notes += [f"The input {name} already holds NaN or infinity." for name in tainted]
+    if is_thorough or not is_finite:
+        report.faults += first_non_finite(function, arguments)

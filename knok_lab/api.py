@@ -1,0 +1,20 @@
+"""Everything that `import knok_lab as kl` offers."""
+
+from typing import Any
+
+from knok_lab.analysis.comparison import assert_close
+from knok_lab.graphs import Graph, graph
+from knok_lab.ir import errors
+from knok_lab.language.tensor import Tensor
+from knok_lab.language.vocabulary import VOCABULARY
+from knok_lab.views.tensors import show
+
+PUBLIC: dict[str, Any] = {
+    **VOCABULARY,
+    **{name: value for name, value in vars(errors).items() if name.endswith("Error")},
+    "Graph": Graph,
+    "Tensor": Tensor,
+    "assert_close": assert_close,
+    "graph": graph,
+    "show": show,
+}

@@ -1,0 +1,1 @@
+"""The main job: draw, compile, run, check and time a graph, and show the card."""

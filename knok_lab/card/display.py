@@ -1,0 +1,88 @@
+"""Shows a job's card in IPython, and answers the live card's requests."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import display
+
+from knok_lab.card.job import Job
+from knok_lab.compiler.targets import find_target
+from knok_lab.ir.errors import KnokError
+from knok_lab.views.card import MIME_TYPE, Card, as_document, as_html, as_text
+
+if TYPE_CHECKING:
+    from knok_lab.views.widget import CardWidget
+
+_MOST_LIVE_CARDS = 100
+
+# A live card holds its graph and inputs, so rerunning a cell has to release the one before.
+_live: dict[tuple[str, str], "CardWidget"] = {}
+
+
+def _bundle(card: Card) -> dict[str, Any]:
+    return {"text/plain": as_text(card), "text/html": as_html(card), MIME_TYPE: as_document(card)}
+
+
+class _NotebookCard:
+    """Two outputs: a static card that is saved with the notebook, and a widget that hides it.
+
+    One output with both would show "model not found" after a restart.
+    """
+
+    def __init__(self, job: Job, cell: str) -> None:
+        self.job = job
+        self.card = job.draw()
+        self.handle = display(_bundle(self.card), raw=True, display_id=True)
+
+        from knok_lab.views.widget import CardWidget  # slow to import, so after the picture
+
+        self.widget = CardWidget(as_document(self.card), self.answer)
+        display(self.widget)
+        key = cell, job.instance.function.name
+        if key in _live:
+            _live.pop(key).close()
+        _live[key] = self.widget
+        if len(_live) > _MOST_LIVE_CARDS:
+            _live.pop(next(iter(_live))).close()
+
+    def update(self) -> None:
+        bundle = _bundle(self.card)
+        self.handle.update(bundle, raw=True)
+        self.widget.document = bundle[MIME_TYPE]
+
+    def complete(self) -> Any:
+        try:
+            return self.job.complete(self.card, self.update)
+        finally:
+            self.update()
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        try:
+            if "stage" in request:
+                return self.job.stage(request["stage"])
+            instance = replace(self.job.instance, target=find_target(request["target"]))
+            self.job = replace(self.job, instance=instance)
+            self.card = self.job.draw()
+            self.update()
+            self.complete()
+        except (KnokError, KeyboardInterrupt) as error:
+            message = error.report() if isinstance(error, KnokError) else "Interrupted."
+            if "target" in request:
+                self.card.error = message
+                self.update()
+            return {"error": message}
+        return {}
+
+
+def show_job(job: Job) -> Any:
+    """Run the job with its card as the output, and give the graph's result."""
+    shell = get_ipython()
+    if getattr(shell, "kernel", None) is not None:
+        cell = shell.parent_header.get("metadata", {}).get("cellId", "")  # type: ignore[union-attr]
+        return _NotebookCard(job, cell).complete()
+    card = job.draw()
+    try:
+        return job.complete(card)
+    finally:
+        display(_bundle(card), raw=True)

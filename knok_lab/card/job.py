@@ -1,0 +1,136 @@
+"""Does the work behind a card, and reports each step as it is done."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from knok_lab.analysis.check import MEMORY_COPIES, check_results
+from knok_lab.analysis.shown_inputs import Plan, build_inputs
+from knok_lab.analysis.timing import Timing
+from knok_lab.ir.errors import KnokError, LimitError
+from knok_lab.ir.nodes import Function, unflatten
+from knok_lab.ir.printer import format_head
+from knok_lab.ir.types import Array
+from knok_lab.runtime.instance import Instance
+from knok_lab.runtime.timing import format_seconds, measure
+from knok_lab.views.card import Card, Shown
+from knok_lab.views.layout import to_svg
+from knok_lab.views.pictures import dataflow_picture, graph_picture
+from knok_lab.views.tensors import TensorView
+
+_RUN_BUDGET = 0.03
+_REFERENCE_BUDGET = 0.015
+_CHECK_BUDGET = 0.5
+_MOST_RESULTS = 8
+
+
+def _signature(function: Function) -> str:
+    parameters = ", ".join(f"{value.name}: {value.type}" for value in function.parameters)
+    results = unflatten(function.layout, [value.type for value in function.results])
+    return f"{function.name}({parameters}) → {results}"
+
+
+def _shown(function: Function, results: list[Array]) -> list[Shown]:
+    shown = []
+    for number, (value, array) in enumerate(
+        zip(function.results[:_MOST_RESULTS], results, strict=False)
+    ):
+        view = TensorView((array,), most=(2, 6, 8) if len(results) < 3 else (1, 4, 8))
+        title = "result" if len(results) == 1 else f"result {number}"
+        title += f" ({value.name})" if value.name else ""
+        shown.append(Shown(title, view.summary, repr(view), view.html()))
+    return shown
+
+
+def _timed(call: Callable[[], list[Array]]) -> tuple[list[Array], float]:
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+@dataclass
+class Job:
+    instance: Instance
+    plan: Plan
+    trace_seconds: float
+    runs: bool = True
+    view: str = "graph"
+
+    def draw(self, *, pictured: bool = True) -> Card:
+        function = self.instance.function
+        picture = graph_picture(function) if pictured else None
+        svg, tips = (to_svg(picture.dot), picture.tips) if picture else ("", {})
+        target = self.instance.target.name
+        card = Card(_signature(function), target, format_head(function), svg, tips, self.view)
+        card.steps.append(("trace", format_seconds(self.trace_seconds)))
+        card.notes += [item.note for item in self.plan.inputs if item.note]
+        card.notes += [
+            f"{name} is {self.plan.sizes[name]} here. Choose another size with --dim {name}=32."
+            for name in self.plan.guessed
+        ]
+        return card
+
+    def complete(self, card: Card, update: Callable[[], None] = lambda: None) -> Any:
+        """Fill in the card, and give the graph's result. A failure is marked on it and raised."""
+        try:
+            if self.runs:
+                self.instance.require_memory("running", input_copies=2)
+            self._compile(card)
+            if not self.runs:
+                card.status = "compiled, not run"
+                return None
+            card.status = "running"
+            update()
+            return self._run(card)
+        except (KnokError, KeyboardInterrupt) as error:
+            card.status = "failed" if isinstance(error, KnokError) else "interrupted"
+            card.tone = "bad"
+            raise
+        finally:
+            card.is_busy = False
+
+    def run_quietly(self) -> Any:
+        self.instance.require_memory("running", input_copies=2)
+        results = self.instance.run(build_inputs(self.plan, self.instance.flat)[0])
+        return unflatten(self.instance.function.layout, results)
+
+    def _compile(self, card: Card) -> None:
+        card.mlir = self.instance.program.stage("input")["text"]
+        module = self.instance.module
+        cached = " (from the cache)" if module.was_cached else ""
+        card.steps.append(("compile", format_seconds(module.seconds) + cached))
+
+    def _run(self, card: Card) -> Any:
+        instance = self.instance
+        arguments, inputs = build_inputs(self.plan, instance.flat)
+        pairs = zip(inputs, instance.function.parameters, strict=True)
+        card.inputs = [(item.parameter.name, str(value.type), item.source) for item, value in pairs]
+        instance.load()
+        results, first = _timed(lambda: instance.run(arguments))
+        card.results = _shown(instance.function, results)
+        compiled = measure(lambda: instance.run(arguments), _RUN_BUDGET, first)
+        card.timing = Timing(instance.target.name, compiled, None)
+        try:
+            instance.require_memory("checking", MEMORY_COPIES)
+        except LimitError as error:
+            card.status = "not checked"
+            card.notes.append(f"Not checked: {error.message}.")
+        else:
+            self._check(card, arguments, results)
+        return unflatten(instance.function.layout, results)
+
+    def _check(self, card: Card, arguments: list[Array], results: list[Array]) -> None:
+        assert card.timing is not None
+        expected, first = _timed(lambda: self.instance.reference(arguments))
+        numpy = measure(lambda: self.instance.reference(arguments), _REFERENCE_BUDGET, first)
+        card.timing = replace(card.timing, numpy=numpy)
+        report = check_results(self.instance, arguments, expected, results, _CHECK_BUDGET)
+        card.status, card.tone = report.verdict, "good" if report.passed else "bad"
+        card.notes += report.details
+
+    def stage(self, name: str) -> dict[str, str]:
+        described = self.instance.program.stage(name)
+        return {
+            "text": described["text"],
+            "svg": to_svg(dataflow_picture(described["dataflow"]).dot),
+        }

@@ -1,0 +1,107 @@
+"""The `knok-lab` command."""
+
+import argparse
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from knok_lab.workers import compiler_worker
+
+_FOLDER = "knok-lab-notebooks"
+_TOUR = "tour.ipynb"
+
+
+def copy_notebooks(destination: Path) -> None:
+    """Copy the notebooks that are missing there. One that exists may hold the user's work."""
+    package = Path(__file__).parent
+    shipped = package / "notebooks"
+    destination.mkdir(parents=True, exist_ok=True)
+    for notebook in (shipped if shipped.is_dir() else package.parent / "notebooks").glob("*.ipynb"):
+        if not (destination / notebook.name).exists():
+            shutil.copyfile(notebook, destination / notebook.name)
+
+
+def _open_lab(arguments: Sequence[str]) -> int:
+    from jupyterlab.labapp import main as launch
+
+    folder = Path(_FOLDER).resolve()
+    copy_notebooks(folder)
+    os.chdir(folder)
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
+    start = f"--LabApp.default_url=/lab/tree/{_TOUR}"
+    launch([start, *["--allow-root"] * is_root, *arguments])
+    return 0
+
+
+def _run(arguments: Sequence[str]) -> int:
+    compiler_worker.start()  # it loads while this process does
+
+    from knok_lab.card.export import save_page
+    from knok_lab.frontends.cell import run_cell, type_check
+    from knok_lab.frontends.options import add_shared_options
+    from knok_lab.ir.errors import KnokError
+    from knok_lab.views.card import as_text
+
+    parser = argparse.ArgumentParser("knok-lab run", description="Run a file's last graph.")
+    parser.add_argument("file", type=Path, help="a .py file")
+    parser.add_argument("--html", type=Path, metavar="OUT", help="also save the card as a page")
+    add_shared_options(parser)
+    options = parser.parse_args(arguments)
+    try:
+        text = _read_python(options.file)
+        sys.path.insert(0, str(options.file.resolve().parent))
+        cell = run_cell(text, {}, options.target or "cpu", options.flag, str(options.file))
+        type_check(cell, dict(options.dim))
+        entry = cell.entry(options.entry)
+        entry = entry.to(options.target or entry.target, options.flag or None)
+        job = entry.job(cell.variables, dict(options.dim))
+        job.runs = not options.no_run
+        card = job.draw(pictured=options.html is not None)
+        try:
+            job.complete(card)
+        finally:
+            print(as_text(card))
+        if options.html:
+            save_page(job, card, options.html)
+    except KnokError as error:
+        print(error.report(), file=sys.stderr)
+        return 1
+    return int(card.tone == "bad")
+
+
+def _read_python(path: Path) -> str:
+    from knok_lab.ir.errors import SourceError
+
+    if path.suffix != ".py":
+        raise SourceError(f"cannot run {path}", "Give a .py file.")
+    try:
+        text = importlib.util.decode_source(path.read_bytes())
+    except OSError as error:
+        raise SourceError(f"cannot read {path}", error.strerror or "") from None
+    except (UnicodeDecodeError, SyntaxError):
+        raise SourceError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
+    return text
+
+
+_COMMANDS = {"run": _run}
+_USAGE = f"""usage: knok-lab [JUPYTER OPTIONS]   open the tour, copied to ./{_FOLDER}
+       knok-lab run FILE [OPTIONS]  compile, run, check and time a file's last graph"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        if words and words[0] in _COMMANDS:
+            return _COMMANDS[words[0]](words[1:])
+    except KeyboardInterrupt:
+        return 130
+    if words[:1] in (["-h"], ["--help"]):
+        print(_USAGE)
+        return 0
+    if words and not words[0].startswith("-"):
+        print(f"unknown command {words[0]!r}\n{_USAGE}", file=sys.stderr)
+        return 2
+    return _open_lab(words)

@@ -1,0 +1,1 @@
+"""Targets, the compiler's worker process, and the cache."""

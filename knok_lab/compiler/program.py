@@ -1,0 +1,142 @@
+"""A function made ready for one target, and its compilation."""
+
+import hashlib
+import importlib.metadata
+import json
+import re
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from knok_lab.compiler import cache as disk
+from knok_lab.compiler.targets import Target, host_cpu
+from knok_lab.compiler.tuning import choose_flags
+from knok_lab.ir.errors import CompileError, KnokError, OptionError, unknown_choice
+from knok_lab.ir.nodes import Function, Node, hoist_captured
+from knok_lab.ir.printer import digest
+from knok_lab.ir.source import Origin
+from knok_lab.process import WorkerFailure
+from knok_lab.transforms.legalize import legalize
+from knok_lab.workers import compiler_with, compiler_worker
+
+STAGES = (
+    *("input", "abi", "preprocessing", "global-optimization", "dispatch-creation", "flow"),
+    *("stream", "executable-sources", "executable-configurations", "executable-targets"),
+    *("hal", "vm"),
+)
+ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
+
+_LONGEST_DIAGNOSTIC = 300
+_NOWHERE = Origin("")
+
+
+@dataclass(frozen=True)
+class Module:
+    """IREE bytecode, and what it took to get."""
+
+    bytecode: bytes
+    seconds: float
+    was_cached: bool
+
+
+@cache
+def _toolchain() -> str:
+    """Changes with IREE's version and with our lowering's source."""
+    package = Path(__file__).parent.parent
+    sources = [*sorted(package.glob("lowering/*.py")), package / "compiler/service.py"]
+    lowering = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{importlib.metadata.version('iree-base-compiler')} {lowering}"
+
+
+def _stripped(function: Function, done: dict[Function, Function]) -> Function:
+    """Without the source positions, which the worker does not need."""
+
+    def strip(node: Node) -> Node:
+        attributes = {
+            key: _stripped(value, done) if isinstance(value, Function) else value
+            for key, value in node.attributes.items()
+        }
+        return Node(node.op, node.operands, attributes, node.results, _NOWHERE)
+
+    if function not in done:
+        done[function] = replace(function, nodes=tuple(map(strip, function.nodes)))
+    return done[function]
+
+
+class Program:
+    """`function` takes the graph's arguments and then `weights`, its captured arrays."""
+
+    def __init__(self, optimized: Function, target: Target, extra_flags: Sequence[str]) -> None:
+        self.target = target
+        self.function, captured = hoist_captured(legalize(optimized))
+        self.weights = [node.attributes["data"].array for node in captured]
+        self.flags = choose_flags(self.function, target, extra_flags)
+        self._has_extra_flags = bool(extra_flags)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The side table: `node:N` in a location means `nodes[N - 1]`."""
+        return list(self.function.walk())
+
+    def compile(self) -> Module:
+        start = time.perf_counter()
+        bytecode, was_cached = self._through_cache("compile_module", ENTRY)
+        return Module(bytecode, time.perf_counter() - start, was_cached)
+
+    def stage(self, stage: str) -> dict[str, Any]:
+        """The module's `text` and `dataflow` after one of IREE's phases."""
+        if stage not in STAGES:
+            raise unknown_choice("stage", stage, STAGES)
+        described: dict[str, Any] = json.loads(
+            self._through_cache("describe_stage", self.function.name, stage)[0]
+        )
+        return described
+
+    def _through_cache(self, job: str, name: str, *options: str) -> tuple[bytes, bool]:
+        facts = job, name, options, digest(self.function), self.flags, _toolchain(), host_cpu()
+        key = hashlib.sha256(repr(facts).encode()).hexdigest()
+        # A user's flag may read a file or write one, and the key can know neither.
+        if not self._has_file_flags() and (content := disk.load(key)) is not None:
+            return content, True
+        content = self._ask_worker(job, name, *options)
+        disk.store(key, content)
+        return content, False
+
+    def _has_file_flags(self) -> bool:
+        names = (flag.partition("=")[0] for flag in self.flags)
+        return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
+
+    def _ask_worker(self, job: str, name: str, *options: str) -> bytes:
+        worker = compiler_with(self.flags) if self._has_extra_flags else compiler_worker
+        flags = () if self._has_extra_flags else self.flags
+        function = replace(_stripped(self.function, {}), name=name)
+        try:
+            content: bytes = worker.call(job, function, flags, True, *options)
+        except WorkerFailure as failure:
+            raise self._explain(failure) from None
+        # IREE reports a malformed pass pipeline, and then carries on without it.
+        if re.search(r"^(?!.*warning:).*\berror:", worker.log, re.MULTILINE | re.IGNORECASE):
+            raise self._explain(WorkerFailure(worker.log, None))
+        return content
+
+    def _explain(self, failure: WorkerFailure) -> KnokError:
+        lines = [line.strip() for line in failure.log.splitlines() if line.strip()] or [""]
+        if lines[0].startswith("iree-compile:"):
+            reason = lines[0].removeprefix("iree-compile: ").partition("  Try:")[0]
+            hint = next((line.partition(": ")[2] for line in lines if "Did you mean" in line), "")
+            return OptionError(f"IREE refused a flag: {reason}", hint or "See iree-compile --help.")
+        cause = next((line for line in lines if "error" in line.lower()), lines[0])
+        if lines[0].startswith("Traceback"):
+            cause = lines[-1]
+        place = re.search(r"node\"?:(\d+):\d+", cause)
+        path = self.nodes[int(place[1]) - 1].origin.path if place else ()
+        reason = cause.partition("error: ")[2] or cause
+        title = f"IREE could not compile {self.function.name} for {self.target.name}"
+        if failure.exit_code is not None:
+            how = signal.strsignal(-failure.exit_code) if failure.exit_code < 0 else None
+            title = f"the compiler crashed on {self.function.name} ({how or 'it exited'})"
+        return CompileError(title, reason[:_LONGEST_DIAGNOSTIC], path)

@@ -1,0 +1,86 @@
+"""The options of `%%knok_graph`. `knok-lab run` shares most of them."""
+
+import argparse
+import keyword
+import shlex
+from typing import NoReturn
+
+from knok_lab.compiler.targets import find_target
+from knok_lab.ir.errors import OptionError, nearest, unknown_choice
+from knok_lab.ir.source import Source, Span
+from knok_lab.views.card import VIEWS
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.partition("=")
+    if not (name and size.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, as in B=32")
+    return name, int(size)
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-t", "--target", metavar="T", help="where to run the graph")
+    add("--dim", action="append", default=[], type=_size, metavar="B=32", help="a named size")
+    add("--entry", metavar="NAME", help="show this graph instead of the last")
+    add("--no-run", action="store_true", help="draw and compile only")
+    add("--flag", action="append", default=[], help="an extra IREE flag, as --flag=--name=value")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(message.removeprefix("argument "), _usage())
+
+
+PARSER = _Parser(add_help=False, allow_abbrev=False)
+add_shared_options(PARSER)
+PARSER.add_argument("-o", dest="output", metavar="NAME", help="store the result in this variable")
+PARSER.add_argument(
+    "--show", default=VIEWS[0], type=str.lower, metavar="VIEW", help="the first view"
+)
+PARSER.add_argument("-q", "--quiet", action="store_true", help="type-check, and show nothing")
+
+_NAMES = ("--target", "-o", "--dim", "--entry", "--show", "--no-run", "--quiet", "--flag=")
+
+
+def _usage() -> str:
+    return f"The options are {', '.join(_NAMES)}."
+
+
+def locate(line: str, word: str = "") -> list[Span]:
+    """The place of `word` on the cell's first line, or of the whole line."""
+    text = f"%%knok_graph {line}".rstrip().encode()
+    start = text.rfind(word.encode()) if word else -1
+    start, stop = (start, start + len(word.encode())) if start >= 0 else (0, len(text))
+    return [Span(Source("cell", (text.decode(),)), 1, start, 1, stop)]
+
+
+def parse_options(line: str, default_target: str) -> argparse.Namespace:
+    word = ""
+    try:
+        words = shlex.split(line)
+        comment = next((i for i, word in enumerate(words) if word.startswith("#")), None)
+        options, unknown = PARSER.parse_known_args(words[:comment])
+        if unknown:
+            word = unknown[0]
+            raise OptionError(
+                f"unknown option {word}", f"{nearest(word, _NAMES)} {_usage()}".strip()
+            )
+        word = options.target = options.target or default_target
+        find_target(word)
+        if (word := options.show) not in VIEWS:
+            raise unknown_choice("view", word, VIEWS)
+        if (word := options.output) is not None:
+            _check_output(options)
+    except OptionError as error:
+        raise error.at(locate(line, word)) from None
+    except ValueError as error:  # from shlex
+        raise OptionError(f"cannot read the options: {error}", _usage(), locate(line)) from None
+    return options
+
+
+def _check_output(options: argparse.Namespace) -> None:
+    if not options.output.isidentifier() or keyword.iskeyword(options.output):
+        raise OptionError(f"{options.output!r} is not a variable name", "Write -o result.")
+    if options.no_run:
+        raise OptionError("-o needs a run to take its result from", "Drop -o or --no-run.")

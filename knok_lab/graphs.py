@@ -1,0 +1,248 @@
+"""Graph, the object that users hold."""
+
+import functools
+import inspect
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import FunctionType
+from typing import Any, ParamSpec, Self, TypeVar, overload
+
+import numpy as np
+
+from knok_lab.analysis.check import Report, check
+from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
+from knok_lab.analysis.timing import Timing
+from knok_lab.analysis.values import Values
+from knok_lab.card.export import save_page
+from knok_lab.card.job import Job
+from knok_lab.compiler.targets import Target, find_target
+from knok_lab.ir.errors import KnokError, SourceError
+from knok_lab.ir.nodes import Function, unflatten
+from knok_lab.ir.types import Array
+from knok_lab.language.definition import Definition
+from knok_lab.language.freezing import global_names
+from knok_lab.language.mistakes import UnknownName, user_errors
+from knok_lab.language.python_body import PythonBody
+from knok_lab.language.signature import Sizes
+from knok_lab.language.tracer import state
+from knok_lab.runtime.instance import Instance
+from knok_lab.runtime.timing import measure
+from knok_lab.transforms.optimizer import optimize
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SERIALS = itertools.count()  # tells a cell which graphs it made, and in what order
+
+
+def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def public(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except KnokError as error:
+            raise error.with_traceback(None) from None
+
+    return public
+
+
+class Graph:
+    """A typed tensor function. Call it on NumPy arrays, or from inside another graph."""
+
+    def __init__(self, definition: Definition, target: Target, flags: Sequence[str] = ()) -> None:
+        self.definition = definition
+        self.serial = next(SERIALS)
+        self._target, self._flags = target, tuple(flags)
+        self._instances: dict[tuple[int, ...], Instance] = {}
+        # By the shapes and types of arguments that have been found to need no conversion.
+        self._ready: dict[tuple[Any, ...], Instance] = {}
+        self._shown_sizes: Sizes = {}
+
+    @property
+    def name(self) -> str:
+        return self.definition.signature.name
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    @property
+    def target(self) -> str:
+        return self._target.name
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.definition.signature} on {self.target}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if state.trace is not None:
+                return self.definition.call(args, kwargs)
+            kinds = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args])
+            instance = None if kwargs else self._ready.get(kinds)
+            arrays: Sequence[Array] = args
+            if instance is None:
+                instance, arrays = self._bind(args, kwargs)
+                if kinds == tuple((x.shape, x.dtype) for x in arrays):
+                    self._ready[kinds] = instance
+            results = instance.run(arrays)
+        except KnokError as error:
+            raise (error if state.trace else error.with_traceback(None)) from None
+        layout = instance.function.layout
+        return results[0] if layout == 0 else unflatten(layout, results)
+
+    def _instance(self, sizes: Mapping[str, int]) -> Instance:
+        function = self.definition.function(sizes)
+        key = tuple(sizes[name] for name in self.definition.signature.dimensions)
+        if key not in self._instances:
+            self._instances[key] = Instance(function, self._target, self._flags)
+        return self._instances[key]
+
+    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Instance, list[Array]]:
+        arrays, sizes = self.definition.signature.bind(args, kwargs)
+        return self._instance(sizes), arrays
+
+    def _bind_or_generate(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Instance, list[Array]]:
+        if args or kwargs:
+            return self._bind(args, kwargs)
+        plan = plan_inputs(self.definition.signature, {}, self._shown_sizes)
+        instance = self._instance(plan.sizes)
+        instance.require_memory("running", input_copies=2)
+        return instance, build_inputs(plan, instance.flat)[0]
+
+    def _with(self, definition: Definition) -> "Graph":
+        return Graph(definition, self._target, self._flags)
+
+    @property
+    @without_library_frames
+    def ir(self) -> Function:
+        """The typed IR. `str()` prints it and `.nodes` lists it."""
+        return self.definition.function({})
+
+    @without_library_frames
+    def reference(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The result from the NumPy evaluator, with no compiler."""
+        instance, arrays = self._bind(args, kwargs)
+        return unflatten(instance.function.layout, instance.reference(arrays))
+
+    @without_library_frames
+    def to(self, target: str, flags: Sequence[str] | None = None) -> "Graph":
+        """The same graph for another target, and with other extra IREE flags if given."""
+        return Graph(self.definition, find_target(target), self._flags if flags is None else flags)
+
+    @without_library_frames
+    def specialize(self, /, **sizes: int) -> "Graph":
+        """The graph with these named dimensions fixed."""
+        return self._with(self.definition.specialized(self.definition.signature.check_sizes(sizes)))
+
+    def optimize(self) -> "Graph":
+        """The graph after the rewrites, which every compile applies anyway."""
+        return self._with(self.definition.transformed(lambda function: optimize(function).function))
+
+    @without_library_frames
+    def mlir(self, stage: str = "input") -> str:
+        """MLIR text: what is handed to IREE, or the module after one of its phases."""
+        return str(self._instance({}).program.stage(stage)["text"])
+
+    @without_library_frames
+    def check(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Compare the reference, the optimized graph and the compiled code."""
+        return check(*self._bind_or_generate(args, kwargs))
+
+    @without_library_frames
+    def values(self, /, *args: Any, **kwargs: Any) -> Values:
+        """Every named intermediate value, from the reference: `g.values(x)["h"]`."""
+        instance, arrays = self._bind_or_generate(args, kwargs)
+        instance.require_memory("evaluating", copies=2)
+        return Values(instance.flat, arrays)
+
+    @without_library_frames
+    def benchmark(self, /, *args: Any, **kwargs: Any) -> Timing:
+        """Time the compiled graph and the reference, for under a second in all."""
+        instance, arrays = self._bind_or_generate(args, kwargs)
+        instance.load()
+        compiled = measure(lambda: self(*arrays), budget=0.4)
+        return Timing(self.target, compiled, measure(lambda: instance.reference(arrays), 0.2))
+
+    def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
+        """The shown run, with inputs from `variables` where they fit."""
+        signature = self.definition.signature
+        plan = plan_inputs(signature, variables, signature.check_sizes(sizes), strict=strict)
+        self._shown_sizes = sizes
+        return Job(self._traced(plan), plan, self.definition.seconds(plan.sizes))
+
+    def _traced(self, plan: Plan) -> Instance:
+        try:
+            return self._instance(plan.sizes)
+        except KnokError as error:
+            for name in plan.guessed if isinstance(error, ValueError) else ():
+                error.hint += (
+                    f"\n{name} was taken as {plan.sizes[name]}. Set it with --dim {name}=32."
+                )
+            raise
+
+    @without_library_frames
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the card, with every MLIR stage, as one offline file."""
+        job = self.job(_notebook_variables(), self._shown_sizes)
+        job.complete(card := job.draw())
+        save_page(job, card, Path(path))
+
+    def _ipython_display_(self) -> None:
+        from knok_lab.card.display import show_job  # it imports IPython
+
+        show_job(self.job(_notebook_variables(), self._shown_sizes))
+
+
+def _notebook_variables() -> Mapping[str, Any]:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell.user_ns if shell else {}
+
+
+def from_function(
+    function: FunctionType, annotations: Mapping[str, Any], target: str, flags: Sequence[str] = ()
+) -> Graph:
+    body = PythonBody(function, annotations)
+    made = Graph(Definition(body.signature, body.trace, body.freeze), find_target(target), flags)
+    made.__doc__ = function.__doc__
+    return made
+
+
+@overload
+def graph(function: Callable[..., Any], /) -> Graph: ...
+@overload
+def graph(*, target: str = ..., flags: Sequence[str] = ...) -> Callable[[Any], Graph]: ...
+@without_library_frames
+def graph(function: Any = None, /, *, target: str = "cpu", flags: Sequence[str] = ()) -> Any:
+    """Make a Graph of a function with tensor annotations.
+
+    It is traced here, or on first use if it reads a name that is defined further down.
+    """
+    caller = sys._getframe(2)
+    if function is None:
+        return lambda function: _decorate(function, target, flags, sys._getframe(1).f_locals)
+    return _decorate(function, target, flags, caller.f_locals)
+
+
+def _decorate(function: Any, target: str, flags: Sequence[str], scope: Mapping[str, Any]) -> Graph:
+    if not isinstance(function, FunctionType):
+        raise SourceError(
+            f"graph needs a function, not {function!r}", "Write @kl.graph above a def."
+        )
+    with user_errors(lambda: iter(function.__globals__)):
+        annotations = inspect.get_annotations(function, locals=dict(scope), eval_str=True)
+    made = from_function(function, annotations, target, flags)
+    code = function.__code__
+    if function.__name__ not in (*code.co_freevars, *global_names(code)):
+        try:
+            made.definition.settle()
+        except UnknownName:
+            return made
+    return made

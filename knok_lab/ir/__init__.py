@@ -1,0 +1,1 @@
+"""Types, source positions, errors, and the graph itself."""

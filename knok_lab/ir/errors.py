@@ -1,0 +1,92 @@
+"""Errors that point at the user's line and show none of the library's frames."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from knok_lab.ir.source import Span
+
+_CALLERS_SHOWN = 3
+
+
+class KnokError(Exception):
+    """A mistake in a graph, or in how it was used."""
+
+    def __init__(self, message: str, hint: str = "", path: Sequence[Span] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.path = tuple(path)
+
+    def at(self, path: Sequence[Span]) -> Self:
+        """Give the error a place, unless it has one."""
+        self.path = self.path or tuple(path)
+        return self
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.path:
+            lines.append(self.path[0].excerpt())
+        for caller in self.path[1 : 1 + _CALLERS_SHOWN]:
+            lines.append(f"  called from {caller}: {caller.line_text.strip()}")
+        lines += [f"  {line}" for line in self.hint.splitlines()]
+        return "\n".join(lines)
+
+    def report(self) -> str:
+        return f"{type(self).__name__}: {self}"
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback."""
+        return self.report().splitlines()
+
+
+class SourceError(KnokError):
+    """The code is not a valid graph."""
+
+
+class ShapeError(KnokError, ValueError):
+    """Shapes or axes do not fit."""
+
+
+class DTypeError(KnokError, TypeError):
+    """Element types do not fit."""
+
+
+class ArgumentError(KnokError, TypeError, ValueError):
+    """A call's argument does not fit its parameter."""
+
+
+class RangeError(KnokError, IndexError):
+    """An index is out of range."""
+
+
+class OptionError(KnokError, ValueError):
+    """An option, target or stage is not known."""
+
+
+class TargetError(KnokError):
+    """The target cannot do what the graph asks."""
+
+
+class LimitError(KnokError):
+    """The graph is past a stated limit, or too large for memory."""
+
+
+class CompileError(KnokError):
+    """IREE refused the module or crashed on it."""
+
+
+class RunError(KnokError):
+    """IREE's runtime failed."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A "did you mean" sentence, or nothing if no name is close."""
+    matches = difflib.get_close_matches(word, list(known), n=1)
+    return f"Did you mean {matches[0]}?" if matches else ""
+
+
+def unknown_choice(kind: str, word: object, known: Iterable[str]) -> OptionError:
+    choices = list(known)
+    hint = f"{nearest(str(word), choices)} The choices are {', '.join(choices)}."
+    return OptionError(f"unknown {kind} {word!r}", hint.strip())

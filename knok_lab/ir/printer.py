@@ -1,0 +1,100 @@
+"""The IR as text, for people and for cache keys."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from knok_lab.ir.nodes import Function, Node, Value
+
+# The result's type already says these, and a captured array's values are never printed.
+_IMPLIED = {"type", "shape", "dtype", "data", "name"}
+
+_digests: WeakKeyDictionary[Function, str] = WeakKeyDictionary()
+
+
+class UniqueNames:
+    """Hands out `x`, then `x.1`, `x.2`: a variable may be assigned many times."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def take(self, name: str) -> str:
+        count = self._uses[name]
+        self._uses[name] += 1
+        return f"{name}.{count}" if count else name
+
+
+def value_labels(function: Function, *, named: bool = True) -> dict[Value, str]:
+    """What the printed IR calls each value."""
+    names = UniqueNames()
+    labels = {}
+    unnamed = 0
+    for value in (*function.parameters, *(v for node in function.nodes for v in node.results)):
+        if named and value.name:
+            labels[value] = names.take(value.name)
+        else:
+            labels[value] = f"%{unnamed}"
+            unnamed += 1
+    return labels
+
+
+def _lines(function: Function, named: bool, name_of: Callable[[Function], str]) -> list[str]:
+    labels = value_labels(function, named=named)
+
+    def declare(values: tuple[Value, ...]) -> str:
+        return ", ".join(f"{labels[value]}: {value.type}" for value in values)
+
+    def attribute(key: str, value: Any) -> str:
+        return f"{key}={name_of(value) if isinstance(value, Function) else repr(value)}"
+
+    def statement(node: Node) -> str:
+        attributes = dict(node.attributes)
+        head = f"call {name_of(attributes.pop('body'))}" if node.op == "call" else node.op
+        arguments = [labels[value] for value in node.operands]
+        arguments += [attribute(k, v) for k, v in attributes.items() if k not in _IMPLIED]
+        return f"  {declare(node.results)} = {head}({', '.join(arguments)})"
+
+    return [
+        f"({declare(function.parameters)}):",
+        *map(statement, function.nodes),
+        f"  return {', '.join(labels[value] for value in function.results)}".rstrip(),
+    ]
+
+
+def digest(function: Function) -> str:
+    """Equal for functions that compute the same way, whatever their names and captured values."""
+    if function not in _digests:
+        text = "\n".join(_lines(function, False, digest))
+        _digests[function] = hashlib.sha256(text.encode()).hexdigest()
+    return _digests[function]
+
+
+def format_head(function: Function, most_nodes: int = 40) -> str:
+    """The start of the function alone, without the bodies that it uses."""
+    start = replace(function, nodes=function.nodes[:most_nodes], results=())
+    left_out = len(function.nodes) - most_nodes
+    lines = _lines(start if left_out > 0 else function, True, lambda body: body.name)[1:]
+    if left_out > 0:
+        lines[-1] = f"… {left_out:,} more nodes"
+    return "\n".join(line.strip() for line in lines)
+
+
+def format_function(function: Function) -> str:
+    """The function, followed by each distinct body that it uses."""
+    names = UniqueNames()
+    titles: dict[tuple[str, str], str] = {}
+    queue = [(names.take(function.name), function)]
+
+    def name_of(body: Function) -> str:
+        key = body.name, digest(body)
+        if key not in titles:
+            titles[key] = names.take(body.name)
+            queue.append((titles[key], body))
+        return titles[key]
+
+    return "\n\n".join(
+        f"graph {title}" + "\n".join(_lines(body, True, name_of)) for title, body in queue
+    )

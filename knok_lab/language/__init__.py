@@ -1,0 +1,1 @@
+"""The tracer, tensors, signatures and the public ops."""

@@ -1,0 +1,37 @@
+"""Turns whatever the user's code raises into a short error at their line."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from knok_lab.ir.errors import (
+    KnokError,
+    SourceError,
+    nearest,
+)
+from knok_lab.language.sites import Sites, describe_exception
+
+
+@contextlib.contextmanager
+def user_errors(known_names: Callable[[], Iterator[str]]) -> Iterator[None]:
+    """Turn whatever the user's code raises into a KnokError at their line."""
+    try:
+        yield
+    except Exception as error:
+        path = Sites().raised_at(error)
+        found = error if isinstance(error, KnokError) else _translate(error, known_names)
+        raise found.at(path).with_traceback(None) from None
+
+
+class UnknownName(SourceError):
+    """The code reads a name that has no value."""
+
+
+def _translate(error: Exception, known_names: Callable[[], Iterator[str]]) -> KnokError:
+    if isinstance(error, RecursionError):
+        return SourceError("this recursion never ends", "Calls are unrolled. Use a loop.")
+    if type(error) is NameError and error.name:
+        hint = nearest(error.name, known_names()) or "Define it first, or make it a parameter."
+        return UnknownName(f"unknown name {error.name!r}", hint)
+    if isinstance(error.__context__, KnokError) and not error.__suppress_context__:
+        return error.__context__
+    return SourceError(describe_exception(error), "Python raised this while the graph was traced.")

@@ -1,0 +1,140 @@
+"""Reads the Python stack to learn where the user wrote an op, and what they called its result."""
+
+import ast
+import bisect
+import dis
+import itertools
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from types import CodeType, FrameType
+
+import numpy as np
+
+from knok_lab.ir.source import Source, Span
+
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+_INSTALLED = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib"))
+_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
+# Python 3.11 may make a call from its PRECALL, so a CALL can follow the running instruction.
+_PADDING = ("EXTENDED_ARG", "NOP", "CALL")
+_LONGEST_LABEL = 24
+
+
+@cache
+def is_library(filename: str) -> bool:
+    return filename.startswith(_LIBRARIES)
+
+
+class _Code:
+    """One code object's instructions, by offset."""
+
+    def __init__(self, code: CodeType, source: Source) -> None:
+        self.code = code  # held, since Sites keys on its id
+        self.source = source
+        self.instructions = list(dis.get_instructions(code))
+        self.offsets = [instruction.offset for instruction in self.instructions]
+        self.sites: dict[int, tuple[Span, tuple[str, ...] | None]] = {}
+
+    def site(self, offset: int) -> tuple[Span, tuple[str, ...] | None]:
+        """The running expression, and the names it is assigned to (None if it is returned)."""
+        if offset not in self.sites:
+            index = bisect.bisect_right(self.offsets, offset) - 1
+            line, end_line, column, end_column = self.instructions[index].positions or [None] * 4
+            line = line or self.code.co_firstlineno
+            span = Span(self.source, line, column or 0, end_line or line, end_column or 0)
+            self.sites[offset] = span, self._targets(index + 1)
+        return self.sites[offset]
+
+    def _targets(self, start: int) -> tuple[str, ...] | None:
+        following = (self.instructions[index] for index in range(start, len(self.instructions)))
+        steps = (step for step in following if step.opname not in _PADDING)
+        first = next(steps, None)
+        if first is None or first.opname == "RETURN_VALUE":
+            return None
+        unpacks = first.opname == "UNPACK_SEQUENCE"
+        names: list[str] = []
+        for step in steps if unpacks else [first]:
+            if not step.opname.startswith(_STORES):
+                break
+            # Python 3.13 fuses a store with the next load or store.
+            pair = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            names += pair if step.opname == "STORE_FAST_STORE_FAST" else pair[:1]
+        return tuple(names[: first.argval if unpacks else 1])
+
+
+class Sites:
+    """Source positions for one trace. Each code object is read once."""
+
+    def __init__(self) -> None:
+        self._codes: dict[int, _Code] = {}
+        self._sources: dict[str, Source] = {}
+
+    def source(self, filename: str) -> Source:
+        if filename not in self._sources:
+            self._sources[filename] = Source.of(filename)
+        return self._sources[filename]
+
+    def _site(self, code: CodeType, offset: int) -> tuple[Span, tuple[str, ...] | None]:
+        known = self._codes.get(id(code))
+        if known is None:
+            known = self._codes[id(code)] = _Code(code, self.source(code.co_filename))
+        return known.site(offset)
+
+    def locate(
+        self, frame: FrameType | None, root: FrameType | None
+    ) -> tuple[tuple[Span, ...], tuple[str, ...], FrameType | None]:
+        """From `frame` out to `root`: the user's spans, the names assigned, the outermost frame."""
+        path = []
+        names: tuple[str, ...] | None = None
+        outermost = None
+        while frame is not None and frame is not root:
+            if not is_library(frame.f_code.co_filename):
+                span, targets = self._site(frame.f_code, frame.f_lasti)
+                path.append(span)
+                names = targets if names is None else names
+                outermost = frame
+            frame = frame.f_back
+        return tuple(path), names or (), outermost
+
+    def raised_at(self, error: BaseException) -> tuple[Span, ...]:
+        """The user's frames in an exception's traceback, innermost first."""
+        entries = []
+        entry = error.__traceback__
+        while entry is not None:
+            if not is_library(entry.tb_frame.f_code.co_filename):
+                entries.append((entry.tb_frame.f_code, entry.tb_lasti))
+            entry = entry.tb_next
+        own = [(code, at) for code, at in entries if not code.co_filename.startswith(_INSTALLED)]
+        spans: Iterable[Span] = (self._site(code, at)[0] for code, at in reversed(own or entries))
+        return tuple(span for span, _ in itertools.groupby(spans))
+
+
+def operand_texts(span: Span, count: int) -> list[str | None]:
+    """How the user spelled the `count` positional operands of the expression at `span`."""
+    try:
+        expression = ast.parse(f"({span.text})", mode="eval").body
+    except SyntaxError:
+        return [None] * count
+    parts: list[ast.expr]
+    match expression:
+        case ast.BinOp(left, _, right) | ast.Subscript(left, right):
+            parts = [left, right]
+        case ast.Call(ast.Attribute(receiver), arguments) if len(arguments) + 1 == count:
+            parts = [receiver, *arguments]
+        case ast.Call(_, arguments):
+            parts = arguments
+        case _:
+            parts = []
+    if len(parts) != count or any(isinstance(part, ast.Starred) for part in parts):
+        return [None] * count
+    return [text if len(text) <= _LONGEST_LABEL else None for text in map(ast.unparse, parts)]
+
+
+def describe_exception(error: BaseException) -> str:
+    return traceback.format_exception_only(type(error), error)[-1].strip()

@@ -1,0 +1,233 @@
+"""Records the nodes that Python code makes, with the place in the source that made each."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any, ParamSpec, Self, TypeVar
+
+from knok_lab.ir.errors import LimitError, SourceError
+from knok_lab.ir.nodes import Function, Layout, Node, Value, flatten, unflatten
+from knok_lab.ir.source import Origin
+from knok_lab.ir.types import Array, TensorType
+from knok_lab.language.sites import Sites, operand_texts
+from knok_lab.language.tensor import OPS, Tensor
+from knok_lab.primitives import PRIMITIVES
+from knok_lab.primitives.evaluator import detached, evaluate
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_NODES = 150_000
+
+
+class _State(threading.local):
+    trace: "Trace | None" = None
+
+
+state = _State()
+
+
+class Trace:
+    """A function under construction. `with Trace():` makes it the one that ops add to."""
+
+    def __init__(self, *, eager: bool = False, limit: float = MAX_NODES) -> None:
+        self.eager = eager  # the ops were given plain arrays, and are evaluated at once
+        self.limit = limit
+        self.nodes: list[Node] = []
+        self.tensors: dict[Value, Tensor] = {}
+        self.captures: dict[Any, tuple[Array, Tensor]] = {}
+        self.size = 0
+        self.origin: Origin | None = None  # set while an op runs
+        self.arguments: Sequence[Any] = ()  # that op's, as the user passed them
+        self.sites = Sites()
+        self.root: FrameType | None = None
+        self.body_frame: FrameType | None = None
+        self.outer: Trace | None = None
+
+    def __enter__(self) -> Self:
+        self.outer, state.trace = state.trace, self
+        self.root = sys._getframe(1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        state.trace, self.root = self.outer, None
+
+    def parameter(self, type: TensorType, name: str | None = None) -> Tensor:
+        value = Value(type, name)
+        self.tensors[value] = Tensor(value, None, ())
+        return self.tensors[value]
+
+    def values_of(self, tensors: Sequence[Tensor]) -> tuple[Value, ...]:
+        values = tuple([tensor.value for tensor in tensors])
+        for value in values:
+            if value not in self.tensors:
+                raise SourceError(
+                    f"{value.name or 'this tensor'} belongs to another graph or a finished body",
+                    "Pass it in as a parameter, or return it.",
+                )
+        return values
+
+    def emit(
+        self,
+        op: str,
+        operands: Sequence[Tensor],
+        attributes: Mapping[str, Any],
+        types: Sequence[TensorType],
+    ) -> list[Tensor]:
+        assert self.origin is not None
+        results = tuple([Value(type) for type in types])
+        node = Node(op, self.values_of(operands), attributes, results, self.origin)
+        self.nodes.append(node)
+        self.size += node.size
+        if self.size > self.limit:
+            raise self._too_large()
+        tensors = [Tensor(value, node, tuple(operands)) for value in results]
+        self.tensors.update(zip(results, tensors, strict=True))
+        return tensors
+
+    def _too_large(self) -> LimitError:
+        assert self.origin is not None
+        loops = [loop for span in self.origin.path if (loop := span.enclosing_loop())]
+        culprit = "this loop takes the graph" if loops else "the graph is"
+        return LimitError(
+            f"{culprit} past the limit of {MAX_NODES:,} nodes",
+            "Python loops and calls are unrolled. Work on whole tensors, or use fewer steps.",
+            loops[-1:],
+        )
+
+    def function(
+        self, name: str, parameters: Sequence[Tensor], results: Sequence[Tensor], layout: Layout
+    ) -> Function:
+        inputs, outputs = self.values_of(parameters), self.values_of(results)
+        return Function(
+            name, inputs, _without_spare_constants(self.nodes, outputs), outputs, layout
+        )
+
+    def outline(
+        self, start: int, name: str, parameters: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> tuple[Function, list[Tensor]]:
+        """Cut the nodes from `start` on into a function.
+
+        Also gives the outer tensors that they use, which become its trailing parameters.
+        """
+        inputs, outputs = self.values_of(parameters), self.values_of(results)
+        nodes = tuple(node for node in self.nodes[start:] if node.op != "captured")
+        self.nodes[start:] = [node for node in self.nodes[start:] if node.op == "captured"]
+        inner = {*inputs, *(value for node in nodes for value in node.results)}
+        nodes = _without_spare_constants(nodes, outputs)
+        used = [value for node in nodes for value in node.operands] + list(outputs)
+        free = tuple(value for value in dict.fromkeys(used) if value not in inner)
+        body = Function(name, inputs + free, nodes, outputs)
+        self.size -= body.size
+        for value in inner:
+            del self.tensors[value]
+        return body, [self.tensors[value] for value in free]
+
+    def as_user_op(self, name: str, function: Callable[..., R], args: Any, kwargs: Any) -> R:
+        """Run `function` as the op that the user wrote, so its nodes get that place and name."""
+        path, targets, self.body_frame = self.sites.locate(sys._getframe(1), self.root)
+        origin = self.origin = Origin(name, path)
+        self.arguments = args
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            self.origin, self.arguments = None, ()
+        made = result if isinstance(result, tuple | list) else (result,)
+        if len(made) == len(targets):
+            for tensor, target in zip(made, targets, strict=True):
+                if isinstance(tensor, Tensor) and tensor.node and tensor.node.origin is origin:
+                    tensor.value.name = target
+        return result
+
+
+def _without_spare_constants(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Node, ...]:
+    """Broadcasting a number makes a new constant, which leaves the first one unused."""
+    used = {value for node in nodes for value in node.operands}.union(results)
+    return tuple(n for n in nodes if n.op != "constant" or n.result in used or n.result.name)
+
+
+def current() -> Trace:
+    if state.trace is None:
+        raise SourceError(
+            "this tensor belongs to a graph that has already been traced",
+            "Return it from the graph, and call the graph to get its values.",
+        )
+    return state.trace
+
+
+def bind(op: str, *operands: Tensor, **attributes: Any) -> Tensor:
+    """Add one primitive to the current trace."""
+    type = PRIMITIVES[op].infer(*[operand.value.type for operand in operands], **attributes)
+    return current().emit(op, operands, attributes, (type,))[0]
+
+
+def spelling(operand: Any) -> str | None:
+    """What the user called an operand of the running op, if it is short."""
+    trace = current()
+    if trace.origin and trace.origin.span:
+        texts = operand_texts(trace.origin.span, len(trace.arguments))
+        for argument, text in zip(trace.arguments, texts, strict=True):
+            if argument is operand and text:
+                return text
+    return operand.value.name if isinstance(operand, Tensor) else None
+
+
+def holds_tensor(items: Any) -> bool:
+    for item in items:
+        if isinstance(item, Tensor) or (type(item) in (tuple, list) and holds_tensor(item)):
+            return True
+    return False
+
+
+def _evaluate_now(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    with Trace(eager=True) as trace:
+        trace.origin, trace.arguments = Origin(name), args
+        results, layout = flatten(function(*args, **kwargs))
+        traced = trace.function(name, (), results, layout)
+    given = [node.attributes["data"].array for node in traced.nodes if node.op == "captured"]
+    arrays = detached(evaluate(traced, ()), given)
+    return unflatten(layout, [array if array.ndim else array[()] for array in arrays])
+
+
+def _public(function: Callable[P, R], creates: bool) -> Callable[P, R]:
+    name = function.__name__
+
+    @functools.wraps(function)
+    def public(*args: P.args, **kwargs: P.kwargs) -> R:
+        trace = state.trace
+        if trace is not None and trace.origin is not None:
+            return function(*args, **kwargs)
+        if holds_tensor(args) or holds_tensor(kwargs.values()) or (creates and trace):
+            return current().as_user_op(name, function, args, kwargs)
+        result: R = _evaluate_now(name, function, args, kwargs)
+        return result
+
+    OPS[name] = public
+    return public
+
+
+def op(function: Callable[P, R]) -> Callable[P, R]:
+    """A public op. Given only NumPy arrays and numbers, it gives an array at once."""
+    return _public(function, creates=False)
+
+
+def creation_op(function: Callable[P, R]) -> Callable[P, R]:
+    """A public op that makes a tensor inside a graph even when it is given none."""
+    return _public(function, creates=True)
+
+
+def composite(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """A public op that is one call node, with the ops it is made of as the body."""
+    name = function.__name__
+
+    @functools.wraps(function)
+    def folded(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        trace = current()
+        start = len(trace.nodes)
+        result = function(*args, **kwargs)
+        body, operands = trace.outline(start, name, (), (result,))
+        return trace.emit("call", operands, {"name": name, "body": body}, (result.type,))[0]
+
+    return op(folded)

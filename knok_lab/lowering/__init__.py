@@ -1,0 +1,1 @@
+"""IR to MLIR, through the Python bindings. Only the compiler's worker process imports this."""

@@ -1,0 +1,161 @@
+"""What each elementwise primitive does to one element."""
+
+import math as python_math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, math, scf
+
+from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32
+from knok_lab.lowering import precise
+from knok_lab.lowering.scalars import Scalar, fma, select
+
+
+def _to_f32(x: Scalar) -> Scalar:
+    if x.dtype is f16:
+        return x.cast(arith.extf, f32)
+    # IREE would cancel an extf against the truncf before it, and so drop bf16's rounding.
+    bits = Scalar(arith.bitcast(ir.IntegerType.get_signless(16), x.value), i32)
+    return (bits.cast(arith.extui, i32) << 16).cast(arith.bitcast, f32)
+
+
+def _to_half(x: Scalar, dtype: DType) -> Scalar:
+    if x.dtype is f64:
+        single = x.cast(arith.truncf, f32)
+        if dtype is f16:  # rounding to odd first keeps the second rounding right
+            back = single.cast(arith.extf, f64)
+            toward_zero = single.bits - (abs(back) > abs(x)).cast(arith.extui, i32)
+            single = select(back.equals(x), single, (toward_zero | 1).cast(arith.bitcast, f32))
+        x = single
+    if dtype is f16:
+        return x.cast(arith.truncf, f16)
+    rounded = select(x.equals(x), (x.bits + 0x7FFF + ((x.bits >> 16) & 1)) >> 16, 0x7FC0)
+    bits = Scalar(arith.trunci(ir.IntegerType.get_signless(16), rounded.value), i32)
+    return bits.cast(arith.bitcast, bf16)
+
+
+def convert(x: Scalar, dtype: DType) -> Scalar:
+    x = _to_f32(x) if x.dtype.is_half else x
+    if x.dtype is dtype:
+        return x
+    if dtype is boolean:
+        return x.differs(0)
+    if dtype.is_half:
+        return _to_half(x if x.is_float else convert(x, f32), dtype)
+    if x.dtype is boolean:
+        return x.cast(arith.uitofp if dtype.kind == "float" else arith.extui, dtype)
+    grows = dtype.itemsize > x.dtype.itemsize
+    if dtype.kind == "float":
+        return x.cast(
+            (arith.extf if grows else arith.truncf) if x.is_float else arith.sitofp, dtype
+        )
+    if not x.is_float:
+        return x.cast(arith.extsi if grows else arith.trunci, dtype)
+    least = dtype.limits[0]
+    return select(abs(x) < -least, x, least).cast(arith.fptosi, dtype)
+
+
+def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
+    """C's `fmod`. For f64, which IREE cannot link, it is long division in steps of 50 bits."""
+    if a.dtype is f32:
+        return a.apply(arith.remf, b)
+    divisor = abs(b)
+    start = select((abs(a) < python_math.inf) & (divisor > 0), abs(a), python_math.nan)
+    loop = scf.WhileOp([start.value.type], [start.value])
+    with ir.InsertionPoint(block := loop.before.blocks.append(start.value.type)):
+        scf.condition((Scalar(block.arguments[0], f64) >= divisor).value, block.arguments)
+    with ir.InsertionPoint(block := loop.after.blocks.append(start.value.type)):
+        rest = Scalar(block.arguments[0], f64)
+        gap = ((rest.bits >> 52) - (divisor.bits >> 52) - 50).maximum(0)
+        multiple = (divisor.bits + (gap << 52)).cast(arith.bitcast, f64)
+        rest = fma(-(rest / multiple).floor(), multiple, rest)
+        scf.yield_([select(rest < 0, rest + multiple, rest).value])
+    return Scalar(loop.result, f64).with_sign_of(a)
+
+
+def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """NumPy's: the quotient rounds down, and nothing traps."""
+    if a.is_float:
+        rest = _truncated_remainder(a, b)
+        quotient = (a - rest) / b
+    else:
+        divisor = select(b.equals(0) | b.equals(-1), 1, b)
+        quotient, rest = a / divisor, a.apply(arith.remsi, divisor)
+    overshot = rest.differs(0) & ((rest < 0) ^ (b < 0))
+    quotient, rest = select(overshot, quotient - 1, quotient), select(overshot, rest + b, rest)
+    if not a.is_float:
+        return select(b.equals(0), 0, select(b.equals(-1), -a, quotient)), rest
+    whole = quotient.floor()
+    whole = select(quotient - whole > 0.5, whole + 1, whole)
+    whole = select(quotient.equals(0), whole.with_sign_of(a / b), whole)
+    return select(b.equals(0), a / b, whole), rest.with_sign_of(b)
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
+    if base.is_float:
+        return _in_f64(precise.power, base, exponent)
+    result = base.like(1)
+    for bit in range(8 * base.dtype.itemsize - 1):
+        result = select((exponent & (1 << bit)).differs(0), result * base, result)
+        base = base * base
+    return result
+
+
+def _in_f64(function: Callable[..., Scalar], *operands: Scalar) -> Scalar:
+    return convert(function(*[convert(x, f64) for x in operands]), operands[0].dtype)
+
+
+def _native_f32(builder: Any, function: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
+    """For the functions that IREE gets right in f32."""
+    return lambda x: x.apply(builder) if x.dtype is f32 else function(x)
+
+
+def _trigonometric(function: Callable[..., Scalar]) -> Callable[[Scalar], Scalar]:
+    return lambda x: _in_f64(partial(function, is_single=x.dtype is f32), x)
+
+
+ELEMENT_RULES: dict[str, Callable[..., Scalar]] = {
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "invert": operator.invert,
+    "sqrt": lambda x: x.apply(math.sqrt),
+    "floor": Scalar.floor,
+    "ceil": lambda x: x.apply(math.ceil),
+    "rint": Scalar.rint,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": lambda a, b: _divmod(a, b)[0],
+    "remainder": lambda a, b: _divmod(a, b)[1],
+    "power": _power,
+    "maximum": Scalar.maximum,
+    "minimum": Scalar.minimum,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "equal": Scalar.equals,
+    "not_equal": Scalar.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "select": select,
+    "convert": convert,
+    "stop_gradient": lambda x: x,
+    "exp": _native_f32(math.exp, precise.exp),
+    "expm1": _native_f32(math.expm1, precise.expm1),
+    "log": _native_f32(math.log, precise.log),
+    "log1p": _native_f32(math.log1p, precise.log1p),
+    "tanh": _native_f32(math.tanh, precise.tanh),
+    "erf": lambda x: x.apply(math.erf).with_sign_of(x) if x.dtype is f32 else precise.erf(x),
+    "exp2": partial(_in_f64, precise.exp2),
+    "log2": partial(_in_f64, precise.log2),
+    "log10": partial(_in_f64, precise.log10),
+    "sin": _trigonometric(precise.sin),
+    "cos": _trigonometric(precise.cos),
+    "tan": _trigonometric(precise.tan),
+}

@@ -1,0 +1,251 @@
+"""Elementary functions in f64, good to a few units in the last place.
+
+IREE's own versions do not link, lose digits, or call a scalar library. These use only arithmetic,
+so they vectorize. A `Pair` is a value and the rounding error it left, for twice the precision.
+"""
+
+import math
+from decimal import Decimal, localcontext
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith, tensor
+from numpy.polynomial import chebyshev
+
+from knok_lab.ir.types import f64
+from knok_lab.lowering.scalars import Scalar, fma, polynomial, rounded_product, select
+
+Pair = tuple[Scalar, Scalar]
+
+_FRACTION_BITS = 52
+_BIAS = 1023
+_CHUNK_BITS = 24  # of 2 / pi; a chunk times half a significand is exact
+_CHUNKS_USED = 9
+
+
+def _in_two_floats(exact: Fraction) -> tuple[float, float]:
+    return float(exact), float(exact - Fraction(float(exact)))
+
+
+def _ln(number: int) -> Fraction:
+    with localcontext(prec=50):
+        return Fraction(Decimal(number).ln())
+
+
+_LN2 = _in_two_floats(_ln(2))
+
+
+@cache
+def _two_over_pi() -> list[int]:
+    """Enough chunks for the largest f64, from Machin's formula."""
+    count = _BIAS // _CHUNK_BITS + _CHUNKS_USED
+    one = 1 << (count * _CHUNK_BITS + 64)
+
+    def arccot(n: int) -> int:
+        return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(300))
+
+    bits = (2 * one << count * _CHUNK_BITS) // (16 * arccot(5) - 4 * arccot(239))
+    return [bits >> place * _CHUNK_BITS & (1 << _CHUNK_BITS) - 1 for place in range(count)][::-1]
+
+
+def _exact_sum(a: Scalar, b: Scalar) -> Pair:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _times(a: Pair, high: Scalar | float, low: Scalar | float = 0.0) -> Pair:
+    product = rounded_product(a[0], high)
+    return product, fma(a[0], high, -product) + fma(a[0], low, a[1] * high)
+
+
+def _as_integer(whole: Scalar) -> Scalar:
+    """The low bits of a whole float. Unlike a conversion, this is defined for NaN."""
+    return (whole + 1.5 * 2.0**_FRACTION_BITS).bits
+
+
+def _two_to(whole: Scalar) -> Scalar:
+    return (_as_integer(whole + _BIAS) << _FRACTION_BITS).cast(arith.bitcast, f64)
+
+
+def _scaled(x: Scalar, whole: Scalar) -> Scalar:
+    """`x * 2 ** whole`, in two steps since the power alone may overflow."""
+    half = (whole * 0.5).floor()
+    return x * _two_to(half) * _two_to(whole - half)
+
+
+def _expm1_near_zero(r: Scalar) -> Scalar:
+    return fma(r * r, polynomial(r, [1 / math.factorial(n) for n in range(2, 15)]), r)
+
+
+def _reduce_exponent(x: Scalar) -> tuple[Scalar, Scalar]:
+    """`n` and a small `r` with `x = n * ln(2) + r`."""
+    x = x.clamp(-750, 710)
+    n = (x * (1 / _LN2[0])).rint()
+    return n, fma(n, -_LN2[1], fma(n, -_LN2[0], x))
+
+
+def exp(x: Scalar, correction: Scalar | None = None) -> Scalar:
+    n, r = _reduce_exponent(x)
+    return _scaled(1 + _expm1_near_zero(r if correction is None else r + correction), n)
+
+
+def exp2(x: Scalar) -> Scalar:
+    x = x.clamp(-1080, 1025)
+    n = x.rint()
+    return _scaled(1 + _expm1_near_zero((x - n) * _LN2[0]), n)
+
+
+def expm1(x: Scalar) -> Scalar:
+    n, r = _reduce_exponent(select(x < -50, -50, x))
+    inverse = _two_to(-n.clamp(-100, 100))
+    return select(x.equals(0), x, _scaled(_expm1_near_zero(r) + (1 - inverse), n))
+
+
+def tanh(x: Scalar) -> Scalar:
+    grown = expm1(2 * abs(x).clamp(0, 20))
+    return (grown / (grown + 2)).with_sign_of(x)
+
+
+def _log_pair(x: Scalar) -> Pair:
+    """For a positive, finite `x = m * 2 ** k`, by the series in `s = (m - 1) / (m + 1)`."""
+    is_subnormal = x < 2.0**-1022
+    bits = select(is_subnormal, x * 2.0**54, x).bits
+    low_end = int(np.float64(math.sqrt(0.5)).view(np.int64))
+    k = (bits - low_end).apply(arith.shrsi, _FRACTION_BITS)
+    m = (bits - (k << _FRACTION_BITS)).cast(arith.bitcast, f64)
+    exponent = k.cast(arith.sitofp, f64) - select(is_subnormal, x.like(54), 0)
+
+    above, above_error = _exact_sum(m, m.like(1))
+    s = (m - 1) / above
+    s_error = (fma(-s, above, m - 1) - s * above_error) / above
+    square = _times((s, s_error), s, s_error)
+    cube = _times(square, s, s_error)
+    third = _times(cube, *_in_two_floats(Fraction(2, 3)))
+    rest = cube[0] * square[0] * polynomial(square[0], [2 / n for n in range(5, 29, 2)])
+    series, series_error = _exact_sum(s + s, third[0])
+    whole = _times((exponent, x.like(0)), *_LN2)
+    total, error = _exact_sum(whole[0], series)
+    return _exact_sum(total, error + (series_error + 2 * s_error + third[1] + rest + whole[1]))
+
+
+def _with_log_limits(x: Scalar, ordinary: Scalar) -> Scalar:
+    edge = select(x.equals(0), -math.inf, select(x > 0, x, math.nan))
+    return select((x > 0) & (x < math.inf), ordinary, edge)
+
+
+def log(x: Scalar) -> Scalar:
+    return _with_log_limits(x, _log_pair(x)[0])
+
+
+def _log_to_base(x: Scalar, base: int) -> Scalar:
+    value, error = _times(_log_pair(x), *_in_two_floats(1 / _ln(base)))
+    return _with_log_limits(x, value + error)
+
+
+def log2(x: Scalar) -> Scalar:
+    return _log_to_base(x, 2)
+
+
+def log10(x: Scalar) -> Scalar:
+    return _log_to_base(x, 10)
+
+
+def log1p(x: Scalar) -> Scalar:
+    total, error = _exact_sum(x, x.like(1))
+    result = _with_log_limits(total, _log_pair(total)[0] + error / total)
+    return select(x.equals(0), x, result)
+
+
+def power(x: Scalar, y: Scalar) -> Scalar:
+    size = abs(x)
+    high, low = _log_pair(size)
+    exponent, error = _times((_with_log_limits(size, high), low), y)
+    magnitude = exp(exponent, select(abs(exponent) < 750, error, 0))
+    magnitude = select(size.equals(1), 1, magnitude)
+    is_whole = y.floor().equals(y)
+    is_odd = is_whole & (y * 0.5).floor().differs(y * 0.5)
+    signed = select(is_odd, magnitude.with_sign_of(x), magnitude)
+    is_complex = (x < 0) & (x > -math.inf) & ~is_whole
+    return select(y.equals(0), 1, select(is_complex, math.nan, signed))
+
+
+@cache
+def _erfc_coefficients() -> list[float]:
+    """Of `erfc(x) * exp(x * x)` on 1 to 6, as a polynomial in `(12 / x - 7) / 5`."""
+    points = chebyshev.chebpts1(2000)
+    values = np.array([math.erfc(x) * math.exp(x * x) for x in 12 / (5 * points + 7)])
+    fit = chebyshev.chebfit(points, values, 24)
+    fit += chebyshev.chebfit(points, values - chebyshev.chebval(points, fit), 24)  # refines
+    return list(chebyshev.cheb2poly(fit))
+
+
+def erf(x: Scalar) -> Scalar:
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(20)]
+    near = x * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
+    size = abs(x).clamp(1, 6)
+    far = 1 - exp(-(size * size)) * polynomial(2.4 / size - 1.4, _erfc_coefficients())
+    return select(abs(x) < 1, near, far.with_sign_of(x))
+
+
+def _quarter_turn_terms(size: Scalar, is_single: bool) -> list[Scalar]:
+    """Exact products that add up to `size * 2 / pi`, give or take a multiple of 4."""
+    weights = [2.0 ** (-_CHUNK_BITS * (place + 1)) for place in range(_CHUNKS_USED)]
+    if is_single:
+        return [size * (chunk * w) for chunk, w in zip(_two_over_pi(), weights[:8], strict=False)]
+    # The chunks before `first` would only add multiples of 4.
+    first = ((size.bits >> _FRACTION_BITS) - (_BIAS + 54)).maximum(0) / _CHUNK_BITS
+    bits = size.bits - ((first * _CHUNK_BITS) << _FRACTION_BITS)
+    high = (bits & -(1 << 27)).cast(arith.bitcast, f64)
+    low = bits.cast(arith.bitcast, f64) - high
+    chunks = ir.DenseElementsAttr.get(np.array(_two_over_pi(), np.float64))
+    table = arith.constant(chunks.type, chunks)
+    terms = []
+    for place, weight in enumerate(weights):
+        chunk = Scalar(tensor.extract(table, [(first + place).index]), f64) * weight
+        terms += [high * chunk, low * chunk]
+    return terms
+
+
+def _sin_and_cos(x: Scalar, is_single: bool) -> tuple[Scalar, Scalar]:
+    """`is_single` says that `x` came from an f32, which needs far fewer digits of pi."""
+    size = abs(x)
+    turns = fraction = error = x.like(0)
+    for term in _quarter_turn_terms(size, is_single):
+        term = fma((term * 0.25).rint(), -4, term)
+        if is_single:
+            fraction = fraction + term
+        else:
+            fraction, lost = _exact_sum(fraction, term)
+            error = error + lost
+        nearest = fraction.rint()
+        turns, fraction = turns + nearest, fraction - nearest
+    is_small = size < 0.75
+    r = select(is_small, size, fma(fraction, math.pi / 2, error * (math.pi / 2)))
+    quadrant = _as_integer(select(is_small, 0, turns))
+    square, degree = r * r, 6 if is_single else 9
+    odd, even = (
+        polynomial(square, [(-1) ** n / math.factorial(2 * n + shift) for n in range(1, degree)])
+        for shift in (1, 0)
+    )
+    sine, cosine = fma(r * square, odd, r), fma(square, even, 1)
+    is_odd = (quadrant & 1).differs(0)
+    sine, cosine = select(is_odd, cosine, sine), select(is_odd, -sine, cosine)
+    sign = select((quadrant & 2).differs(0), x.like(-1), 1)
+    sign = select(size < math.inf, sign, math.nan)
+    return sine * sign * x.like(1).with_sign_of(x), cosine * sign
+
+
+def sin(x: Scalar, is_single: bool = False) -> Scalar:
+    return _sin_and_cos(x, is_single)[0]
+
+
+def cos(x: Scalar, is_single: bool = False) -> Scalar:
+    return _sin_and_cos(x, is_single)[1]
+
+
+def tan(x: Scalar, is_single: bool = False) -> Scalar:
+    sine, cosine = _sin_and_cos(x, is_single)
+    return sine / cosine

@@ -1,0 +1,216 @@
+"""How each primitive that is not elementwise becomes linalg and tensor ops."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import linalg, tensor
+
+from knok_lab.ir.types import Shape, TensorType, boolean
+from knok_lab.lowering.scalars import Scalar, element_type, select
+from knok_lab.lowering.tensors import (
+    Lowered,
+    each,
+    empty,
+    filled,
+    generic,
+    loop,
+    loop_index,
+    own_copy,
+    position,
+    reshape,
+    tensor_type,
+    with_standard_body,
+)
+
+
+def _broadcast(type: TensorType, x: Lowered, shape: Shape, axes: Shape) -> Lowered:
+    return Lowered(type, linalg.broadcast(x.value, outs=[empty(type)], dimensions=axes).results[0])
+
+
+def _transpose(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    return Lowered(type, linalg.transpose(x.value, outs=[empty(type)], permutation=axes).results[0])
+
+
+def _element(x: Any, indices: list[Any], type: TensorType) -> Scalar:
+    return Scalar(tensor.extract(x, indices), type.dtype)
+
+
+def _reverse(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    source = x.value
+
+    def mirrored() -> Scalar:
+        sizes = enumerate(type.shape)
+        indices = [(n - 1 - position(a)).index if a in axes else loop_index(a) for a, n in sizes]
+        return _element(source, indices, type)
+
+    return each(type, [], mirrored)
+
+
+def _slice(type: TensorType, x: Lowered, starts: Shape, shape: Shape, steps: Shape) -> Lowered:
+    if max(steps) > 1:  # IREE cannot gather from a strided extract_slice
+        indices = [loop(axis) * step + starts[axis] for axis, step in enumerate(steps)]
+        return each(type, [(x, indices)], lambda element: element)
+    part = tensor.extract_slice(tensor_type(type), x.value, [], [], [], starts, shape, steps)
+    return Lowered(type, part)
+
+
+def _embed(type: TensorType, canvas: Lowered, x: Lowered, starts: Shape, steps: Shape) -> Lowered:
+    window = starts, x.type.shape, steps
+    updated = tensor.insert_slice(x.value, own_copy(canvas), [], [], [], *window)
+    return Lowered(type, updated, is_own=x.type.size < type.size)
+
+
+def _concat(type: TensorType, *parts: Lowered, axis: int) -> Lowered:
+    return Lowered(type, tensor.concat(tensor_type(type), axis, [part.value for part in parts]))
+
+
+def _gather(type: TensorType, x: Lowered, indices: Lowered, axis: int) -> Lowered:
+    source, after = x.value, range(axis + indices.rank, len(type.shape))
+
+    def fetch(index: Scalar) -> Scalar:
+        place = [*map(loop_index, range(axis)), index.index, *map(loop_index, after)]
+        return _element(source, place, type)
+
+    return each(type, [(indices, range(axis, axis + indices.rank))], fetch)
+
+
+def _windows(type: TensorType, x: Lowered, window: Shape, strides: Shape) -> Lowered:
+    rows, columns = (loop(1 + axis) * strides[axis] + loop(4 + axis) for axis in (0, 1))
+    return each(type, [(x, (0, rows, columns, 3))], lambda element: element)
+
+
+def _extension_op(
+    name: str,
+    type: TensorType,
+    operands: list[Any],
+    results: list[Any],
+    combine: Any,
+    **settings: Any,
+) -> Lowered:
+    """An op of IREE's linalg_ext dialect, which has no generated Python builders."""
+    op = ir.Operation.create(f"iree_linalg_ext.{name}", results, operands, settings, regions=1)
+    block = op.regions[0].blocks.append(*[element_type(type.dtype)] * 2)
+    with ir.InsertionPoint(block):
+        combined = combine(*(Scalar(argument, type.dtype) for argument in block.arguments))
+        ir.Operation.create("iree_linalg_ext.yield", [], [combined.value])
+    return Lowered(type, op.results[0])
+
+
+def _scatter(type: TensorType, x: Lowered, rows: Lowered, updates: Lowered, add: bool) -> Lowered:
+    return _extension_op(
+        "scatter",
+        type,
+        [updates.value, rows.value, own_copy(x)],
+        [tensor_type(type)],
+        operator.add if add else lambda new, _: new,
+        dimension_map=ir.DenseI64ArrayAttr.get([0]),
+        unique_indices=ir.BoolAttr.get(False),
+    )
+
+
+def _cumsum(type: TensorType, x: Lowered, axis: int) -> Lowered:
+    totals = TensorType(type.dtype, type.shape[:axis] + type.shape[axis + 1 :])
+    return _extension_op(
+        "scan",
+        type,
+        [x.value, empty(type), filled(0, totals)],
+        [tensor_type(type), tensor_type(totals)],
+        operator.add,
+        dimension=ir.IntegerAttr.get(ir.IntegerType.get_signless(64), axis),
+        inclusive=ir.BoolAttr.get(True),
+    )
+
+
+def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    reads, writes = (Lowered(x.type, x.value), range(x.rank)), (Lowered(type, number=start), kept)
+    return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
+
+
+def _extreme(largest: bool, type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    on_bool = operator.or_ if largest else operator.and_
+    on_numbers = Scalar.maximum if largest else Scalar.minimum
+    combine = on_bool if type.dtype is boolean else on_numbers
+    return _reduce(type.dtype.limits[not largest], combine, type, x, axes)
+
+
+def _position_of(largest: bool, type: TensorType, x: Lowered, axis: int) -> Lowered:
+    def keep_first(element: Scalar, best: Scalar, place: Scalar) -> list[Scalar]:
+        wins = ~(element <= best if largest else element >= best) & best.equals(best)  # NaN wins
+        return [select(wins, element, best), select(wins, position(axis), place)]
+
+    kept = [other for other in range(x.rank) if other != axis]
+    best = Lowered(TensorType(x.type.dtype, type.shape), number=x.type.dtype.limits[not largest])
+    writes = [(best, kept), (Lowered(type, number=0), kept)]
+    return generic([(Lowered(x.type, x.value), range(x.rank))], writes, keep_first, x.rank)[1]
+
+
+def _matmul(type: TensorType, left: Lowered, right: Lowered) -> Lowered:
+    batch = (math.prod(type.shape[:-2]),) if len(type.shape) > 2 else ()
+    product = TensorType(type.dtype, batch + type.shape[-2:])
+    operands = [reshape(x, batch + x.type.shape[-2:]).value for x in (left, right)]
+    builder = linalg.batch_matmul if batch else linalg.matmul
+    return reshape(Lowered(product, builder(*operands, outs=[filled(0, product)])), type.shape)
+
+
+def _conv(
+    type: TensorType, x: Lowered, kernel: Lowered, strides: Shape, dilations: Shape
+) -> Lowered:
+    rows, columns, channels, groups, features = kernel.type.shape
+    if groups == 1:
+        builder, kernel_shape = linalg.Conv2DNhwcHwcfOp, (rows, columns, channels, features)
+    elif channels == features == 1:
+        builder, kernel_shape = linalg.DepthwiseConv2DNhwcHwcOp, (rows, columns, groups)  # type: ignore[assignment]
+    else:
+        row, column = (loop(1 + a) * strides[a] + loop(5 + a) * dilations[a] for a in (0, 1))
+        reads = [
+            (Lowered(x.type, x.value), (0, row, column, 3, 7)),
+            (Lowered(kernel.type, kernel.value), (5, 6, 7, 3, 4)),
+        ]
+        output = Lowered(type, number=0), range(5)
+        return generic(reads, [output], lambda a, b, total: [total + a * b], 8)[0]
+    result = TensorType(type.dtype, (*type.shape[:3], groups * features))
+    images = reshape(x, (*x.type.shape[:3], groups * channels))
+    op = builder(
+        [tensor_type(result)],
+        [images.value, reshape(kernel, kernel_shape).value],
+        [filled(0, result)],
+        strides=_pair(strides),
+        dilations=_pair(dilations),
+    )
+    return reshape(Lowered(result, with_standard_body(op)), type.shape)
+
+
+def _pair(sizes: Shape) -> Any:
+    return ir.DenseElementsAttr.get(np.array(sizes, np.int64))
+
+
+# Each takes the result's type, then the operands, then the attributes by keyword.
+TENSOR_RULES: dict[str, Callable[..., Lowered]] = {
+    "constant": lambda _, value, type: Lowered(type, number=value),
+    "iota": lambda type, size: each(type, [], lambda: position(0)),
+    "reshape": lambda _, x, shape: reshape(x, shape),
+    "broadcast": _broadcast,
+    "transpose": _transpose,
+    "reverse": _reverse,
+    "slice": _slice,
+    "embed": _embed,
+    "concat": _concat,
+    "gather": _gather,
+    "scatter": _scatter,
+    "windows": _windows,
+    "sum": partial(_reduce, 0, operator.add),
+    "prod": partial(_reduce, 1, operator.mul),
+    "max": partial(_extreme, True),
+    "min": partial(_extreme, False),
+    "argmax": partial(_position_of, True),
+    "argmin": partial(_position_of, False),
+    "cumsum": _cumsum,
+    "matmul": _matmul,
+    "conv": _conv,
+}

@@ -1,0 +1,1 @@
+"""Runs compiled modules, and times them."""

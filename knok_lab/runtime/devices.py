@@ -1,0 +1,36 @@
+"""IREE's devices. Each is made once and never freed, since results borrow its memory."""
+
+import ctypes
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import iree.runtime as iree
+from iree.runtime import _binding
+
+# Buffers are reused, up to these limits: the largest buffer, the total, and the count.
+_ALLOCATOR = "caching:*=128mib;256mib;256"
+
+_binding.disable_leak_checker()
+
+
+@dataclass(frozen=True)
+class Device:
+    instance: Any
+    hal: Any
+    module: Any
+
+
+_devices: dict[str, Device] = {}
+_lock = threading.Lock()
+
+
+def device_for(driver: str) -> Device:
+    with _lock:
+        if driver not in _devices:
+            instance = iree.VmInstance()
+            hal = iree.get_driver(driver).create_default_device(allocators=[_ALLOCATOR])
+            _devices[driver] = Device(instance, hal, iree.create_hal_module(instance, hal))
+            # One more reference, so that a result can still be read while Python shuts down.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_devices[driver]))
+        return _devices[driver]

@@ -1,0 +1,1 @@
+"""Rewrites and gradients: IR in, IR out."""

@@ -1,0 +1,132 @@
+"""Rewrites that keep IREE from crashing or losing digits. They run last, just before lowering."""
+
+import math
+
+from knok_lab.ir.nodes import Function
+from knok_lab.ir.types import DType, f32, f64
+from knok_lab.language.operands import cast, constant, reshaped
+from knok_lab.language.ops.shapes import moveaxis, replaced, sliced
+from knok_lab.language.tensor import Tensor
+from knok_lab.language.tracer import bind
+from knok_lab.primitives import PRIMITIVES
+from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
+from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
+from knok_lab.transforms import simplify
+from knok_lab.transforms.rewriter import Policy, Rule, rewrite
+
+_HIGHEST_MULTIPLIED_POWER = 8
+
+
+def drop_stop_gradient(x: Tensor) -> Tensor | None:
+    return x.operands[0] if x.op == "stop_gradient" else None
+
+
+def drop_empty(x: Tensor) -> Tensor | None:
+    """No node reads an empty tensor: some crash the compiler."""
+    if x.op not in PRIMITIVES or x.op == "constant":
+        return None
+    if not x.size:
+        return constant(False, x.dtype, x.shape)
+    filled = [operand for operand in x.operands if operand.size]
+    if len(filled) == len(x.operands):
+        return None
+    if x.op == "concat" and len(filled) > 1:
+        return bind("concat", *filled, **x.attributes)
+    if x.op in ("concat", "embed", "scatter"):
+        return filled[0]
+    return constant(x.op == "prod", x.dtype, x.shape)
+
+
+def _computed_in(x: Tensor, dtype: DType) -> Tensor:
+    operands = [cast(o, dtype) if o.dtype.kind == "float" else o for o in x.operands]
+    return cast(bind(x.op, *operands, **x.attributes), x.dtype)
+
+
+def widen_halves(x: Tensor) -> Tensor | None:
+    """16-bit floats are stored, but never added up or computed with."""
+    computes = x.op in PRIMITIVES and PRIMITIVES[x.op].widens and x.operands
+    return _computed_in(x, f32) if computes and x.operands[0].dtype.is_half else None
+
+
+def widen_running_sums(x: Tensor) -> Tensor | None:
+    """These add one term after another, and cannot be split as a plain sum can."""
+    match x.op, x.operands:
+        case "cumsum", _:
+            terms = x.shape[x.attributes["axis"]]
+        case "scatter", (_, rows, _) if x.attributes["add"]:
+            terms = rows.size
+        case _:
+            return None
+    return _computed_in(x, f64) if x.dtype is f32 and terms > LONGEST_PLAIN_SUM else None
+
+
+def _in_blocks(x: Tensor, axis: int, longest: int) -> tuple[Tensor, Tensor]:
+    """`axis` as two axes, blocks and the positions in a block, and what is left over."""
+    size = x.shape[axis]
+    exact = (length for length in range(longest, longest // 4, -16) if size % length == 0)
+    length = next(exact, longest)
+    covered = size - size % length
+    blocks = reshaped(sliced(x, axis, 0, covered), replaced(x.shape, axis, size // length, length))
+    return blocks, sliced(x, axis, covered, size)
+
+
+def split_long_sums(x: Tensor) -> Tensor | None:
+    """Sum in blocks, then sum the blocks, so that no running total dwarfs its next term."""
+    if x.op != "sum" or x.dtype.kind != "float":
+        return None
+    (terms,), axes = x.operands, x.attributes["axes"]
+    if math.prod(terms.shape[axis] for axis in axes) <= LONGEST_PLAIN_SUM:
+        return None
+    last = axes[-1]
+    if last - 1 in axes:
+        merged = (*terms.shape[: last - 1], math.prod(terms.shape[last - 1 : last + 1]))
+        return bind("sum", reshaped(terms, merged + terms.shape[last + 1 :]), axes=axes[:-1])
+    if len(axes) > 1:
+        return bind("sum", bind("sum", terms, axes=(last,)), axes=axes[:-1])
+    blocks, rest = _in_blocks(terms, last, LONGEST_PLAIN_SUM // 2)
+    total = bind("sum", bind("sum", blocks, axes=(last + 1,)), axes=axes)
+    return total + bind("sum", rest, axes=axes) if rest.size else total
+
+
+def split_long_products(x: Tensor) -> Tensor | None:
+    if x.op != "matmul" or x.dtype.kind != "float":
+        return None
+    left, right = x.operands
+    if left.shape[-1] <= LONGEST_PLAIN_PRODUCT:
+        return None
+    left_blocks, left_rest = _in_blocks(left, x.ndim - 1, LONGEST_PLAIN_PRODUCT // 2)
+    right_blocks, right_rest = _in_blocks(right, x.ndim - 2, LONGEST_PLAIN_PRODUCT // 2)
+    parts = bind("matmul", moveaxis(left_blocks, -2, -3), right_blocks)
+    total = bind("sum", parts, axes=(x.ndim - 2,))
+    return total + bind("matmul", left_rest, right_rest) if left_rest.size else total
+
+
+def multiply_out_powers(x: Tensor) -> Tensor | None:
+    if x.op != "power" or (exponent := x.operands[1].number) is None:
+        return None
+    base = x.operands[0]
+    if exponent == -1:
+        return 1 / base
+    if x.dtype.kind == "float" and exponent not in range(_HIGHEST_MULTIPLIED_POWER + 1):
+        return None
+    result = base if exponent else constant(1, x.dtype, x.shape)
+    for digit in bin(int(exponent))[3:]:
+        result = result * result * base if digit == "1" else result * result
+    return result
+
+
+RULES: tuple[Rule, ...] = (
+    drop_stop_gradient,
+    drop_empty,
+    simplify.fold_constants,
+    simplify.merge_reshapes,
+    widen_halves,
+    widen_running_sums,
+    split_long_sums,
+    split_long_products,
+    multiply_out_powers,
+)
+
+
+def legalize(function: Function) -> Function:
+    return rewrite(function, Policy(RULES, shares=True))

@@ -1,0 +1,181 @@
+"""Rebuilds a function node by node, inlining calls and applying rules on the way."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from knok_lab.ir.errors import SourceError
+from knok_lab.ir.nodes import Function, Node
+from knok_lab.ir.source import Origin
+from knok_lab.ir.types import TensorType
+from knok_lab.language.tensor import Tensor
+from knok_lab.language.tracer import Trace
+
+# A rule is given each tensor in turn, and returns an equal one or None. It may use any op.
+Rule = Callable[[Tensor], Tensor | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One rule firing once."""
+
+    rule: str
+    removed: tuple[Node, ...]
+    added: tuple[Node, ...] = ()
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+    @property
+    def origins(self) -> list[Origin]:
+        return list(dict.fromkeys(node.origin for node in self.removed))
+
+    def __repr__(self) -> str:
+        places = dict.fromkeys(str(origin.span) for origin in self.origins if origin.span)
+        return (
+            f"<{self.rule}: {', '.join(node.op for node in self.removed)} at {', '.join(places)}>"
+        )
+
+
+@dataclass
+class Policy:
+    rules: Sequence[Rule] = ()
+    inlines: Callable[[Node], bool] = lambda _: True
+    shares: bool = False  # whether equal nodes become one
+    revisits: bool = True  # whether rules see the nodes that rules make; they must then terminate
+    steps: list[Step] = field(default_factory=list)
+    bodies: dict[Function, Function] = field(default_factory=dict)
+
+
+class Rewriter(Trace):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(limit=float("inf"))
+        self.policy = policy
+        self.uses: Counter[Tensor] = Counter()  # by the nodes of the original function
+        self._known: dict[Any, list[Tensor]] = {}
+        self._merged: dict[Node, list[Origin]] = {}
+        self._is_in_rule = False
+
+    def emit(
+        self,
+        op: str,
+        operands: Sequence[Tensor],
+        attributes: Mapping[str, Any],
+        types: Sequence[TensorType],
+    ) -> list[Tensor]:
+        made = super().emit(op, operands, attributes, types)
+        node = self.nodes[-1]
+        if op == "call" and self.policy.inlines(node):
+            self.policy.steps.append(Step("inline", (node,)))
+            return self.replay(attributes["body"], operands, node.origin)
+        if not self.policy.shares:
+            return self._apply_rules(made)
+        # repr tells 0.0 from -0.0, and makes NaN equal to itself.
+        settings = [repr(v) if isinstance(v, float) else v for v in attributes.values()]
+        key = (op, node.operands, *settings)
+        if key not in self._known:
+            self._known[key] = self._apply_rules(made)
+        elif op not in ("constant", "captured"):
+            self._record("common_subexpression", made[0], self._known[key][0], ())
+        return self._known[key]
+
+    def _apply_rules(self, made: list[Tensor]) -> list[Tensor]:
+        if len(made) != 1 or (self._is_in_rule and not self.policy.revisits):
+            return made
+        (before,) = made
+        was_in_rule, self._is_in_rule = self._is_in_rule, True
+        try:
+            for rule in self.policy.rules:
+                start = len(self.nodes)
+                after = rule(before)
+                if after is None or after is before:
+                    continue
+                if not isinstance(after, Tensor) or after.type != before.type:
+                    assert self.origin is not None
+                    raise SourceError(
+                        f"the rule {rule.__name__} replaced {before.type} with {after!r}",
+                        "A rule returns None, or a tensor of the type it was given.",
+                        self.origin.path,
+                    )
+                self._record(rule.__name__, before, after, self.nodes[start:])
+                return [after]
+        finally:
+            self._is_in_rule = was_in_rule
+        return made
+
+    def _record(self, rule: str, before: Tensor, after: Tensor, added: Sequence[Node]) -> None:
+        assert before.node is not None
+        kept = {after.value, *(value for node in added for value in node.operands)}
+        consumed = [x.node for x in before.operands if x.node and x.value not in kept]
+        is_shared = rule == "common_subexpression"
+        removed = (before.node,) if is_shared else (*dict.fromkeys(consumed), before.node)
+        self.policy.steps.append(Step(rule, removed, tuple(added), before, after))
+        if after.node and after.op not in ("constant", "captured"):
+            self._merged.setdefault(after.node, []).extend(node.origin for node in removed)
+
+    def replay(
+        self, function: Function, arguments: Sequence[Tensor], caller: Origin | None = None
+    ) -> list[Tensor]:
+        """Emit the function's nodes on `arguments`, and give its results."""
+        tensors = dict(zip(function.parameters, arguments, strict=True))
+        uses = Counter(value for node in function.nodes for value in node.operands)
+        uses.update(function.results)
+        self.uses.update({x: uses[p] - (caller is not None) for p, x in tensors.items()})
+        origins: dict[Origin, Origin] = {}
+        for node in function.nodes:
+            if node.origin not in origins:
+                origins[node.origin] = _called_from(node.origin, caller)
+            self.origin = origins[node.origin]
+            operands = [tensors[value] for value in node.operands]
+            types = [value.type for value in node.results]
+            made = self.emit(node.op, operands, self._attributes(node), types)
+            for value, tensor in zip(node.results, made, strict=True):
+                tensors[value] = tensor
+                self.uses[tensor] += uses[value]
+                if value.name and tensor.node and not (tensor.value.name and node.op != "call"):
+                    tensor.value.name = value.name
+        self.origin = caller
+        results = [tensors[value] for value in function.results]
+        self.uses.subtract(results if caller else ())
+        return results
+
+    def _attributes(self, node: Node) -> Mapping[str, Any]:
+        if not node.bodies or (node.op == "call" and self.policy.inlines(node)):
+            return node.attributes
+        for body in node.bodies:
+            if body not in self.policy.bodies:
+                self.policy.bodies[body] = rewrite(body, self.policy)
+        done = self.policy.bodies
+        return {k: done[v] if isinstance(v, Function) else v for k, v in node.attributes.items()}
+
+    def with_merged_origins(self, node: Node) -> Node:
+        others = dict.fromkeys(o for o in self._merged.get(node, ()) if o is not node.origin)
+        if not others:
+            return node
+        return replace(node, origin=replace(node.origin, merged=(*node.origin.merged, *others)))
+
+
+def _called_from(origin: Origin, caller: Origin | None) -> Origin:
+    """A composite's nodes already have its origin. A graph's get the call added to their path."""
+    if caller is None:
+        return origin
+    if caller.path[: len(origin.path)] == origin.path:
+        return caller
+    return replace(origin, path=origin.path + caller.path)
+
+
+def rewrite(function: Function, policy: Policy, *, prune: bool = True) -> Function:
+    with Rewriter(policy) as rewriter:
+        parameters = [rewriter.parameter(value.type, value.name) for value in function.parameters]
+        results = rewriter.replay(function, parameters)
+        rebuilt = rewriter.function(function.name, parameters, results, function.layout)
+    inlined = {step.removed[0] for step in policy.steps if step.rule == "inline"}
+    nodes = rebuilt.needed_for(rebuilt.results) if prune else rebuilt.nodes
+    kept = (rewriter.with_merged_origins(node) for node in nodes if node not in inlined)
+    return replace(rebuilt, nodes=tuple(kept))
+
+
+def inline(function: Function) -> Function:
+    """The function with no call nodes. Values that nothing uses stay, so they can be looked at."""
+    has_calls = any(node.op == "call" for node in function.walk())
+    return rewrite(function, Policy(), prune=False) if has_calls else function

@@ -1,0 +1,1 @@
+"""DOT, SVG, HTML and text, from plain data."""

@@ -1,0 +1,188 @@
+"""The card under a cell: what it holds, and its three forms (text, static HTML, a document)."""
+
+import importlib.resources
+import json
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from markupsafe import Markup
+
+from knok_lab.analysis.timing import Timing
+from knok_lab.compiler.program import STAGES
+from knok_lab.compiler.targets import TARGETS
+from knok_lab.runtime.timing import format_seconds
+from knok_lab.views.markup import FAINT, MONO, RULE, data_uri, facts, preformatted, tag
+
+FORMAT = 1
+MIME_TYPE = "application/vnd.knok-lab.card+json"
+VIEWS = ("graph", "mlir", "result", "timing")
+
+_MOST_MLIR_CHARACTERS = 30_000
+_TONES = {"good": "#008a63", "bad": "#d55e00", "plain": "inherit"}
+
+
+@dataclass
+class Shown:
+    """One result, already drawn, so that the card does not keep the array alive."""
+
+    title: str
+    summary: str
+    text: str
+    html: Markup
+
+
+@dataclass
+class Card:
+    signature: str
+    target: str
+    listing: str
+    svg: str
+    tips: dict[int, str]
+    view: str = "graph"
+    status: str = "compiling"
+    tone: str = "plain"
+    is_busy: bool = True
+    mlir: str = ""
+    inputs: list[tuple[str, str, str]] = field(default_factory=list)  # name, type, source
+    results: list[Shown] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    steps: list[tuple[str, str]] = field(default_factory=list)  # what took how long
+    timing: Timing | None = None
+    error: str = ""
+
+    @property
+    def median(self) -> str:
+        return format_seconds(self.timing.median) if self.timing else ""
+
+
+def _timing_rows(card: Card) -> list[tuple[str, str]]:
+    rows = list(card.steps)
+    if card.timing:
+        rows.append(("run", repr(card.timing.compiled)))
+        rows += [("NumPy", repr(card.timing.numpy))] * (card.timing.numpy is not None)
+    return rows
+
+
+def as_text(card: Card) -> str:
+    sections = {
+        "Graph": card.listing.splitlines(),
+        "Inputs": [f"{name}: {type}  {source}" for name, type, source in card.inputs],
+        "Result": [line for r in card.results for line in f"{r.title}: {r.text}".splitlines()],
+        "Timing": [f"{name:8} {text}" for name, text in _timing_rows(card)],
+        "Notes": "\n".join(card.notes).splitlines(),
+    }
+    speed = card.timing.comparison if card.timing else ""
+    lines = [
+        card.signature,
+        " · ".join(filter(None, (card.target, card.status, card.median, speed))),
+    ]
+    for title, body in sections.items():
+        lines += ["", title, *(f"  {line}" for line in body)] if body else []
+    return "\n".join(lines)
+
+
+def _heading(text: str) -> Markup:
+    style = f"margin:10px 0 2px;font-size:11px;text-transform:uppercase;font-weight:bold;{FAINT}"
+    return tag("div", text, style=style)
+
+
+def _result_panel(card: Card) -> Markup:
+    parts = [part for result in card.results for part in (_heading(result.title), result.html)]
+    if card.inputs:
+        rows = ((name, tag("span", type, style=MONO), source) for name, type, source in card.inputs)
+        parts += [_heading("inputs"), facts(rows)]
+    return tag("div", *parts) if parts else Markup()
+
+
+def _timing_panel(card: Card) -> Markup:
+    if not card.steps:
+        return Markup()
+    parts = [_heading("timing"), facts(_timing_rows(card))]
+    if card.timing and card.timing.reference:
+        times = {card.target: card.timing.median, "NumPy": card.timing.reference}
+
+        def bar(name: str, colour: str) -> tuple[str, Markup]:
+            width = max(2, round(260 * times[name] / max(times.values())))
+            style = f"display:inline-block;width:{width}px;height:11px;background:{colour}"
+            return name, tag("span", tag("span", style=style), " ", format_seconds(times[name]))
+
+        bars = bar(card.target, "#0072b2"), bar("NumPy", "#a5adb5")
+        parts += [_heading(card.timing.comparison), facts(bars)]
+    return tag("div", *parts)
+
+
+def _saved_mlir(card: Card) -> str:
+    if len(card.mlir) <= _MOST_MLIR_CHARACTERS:
+        return card.mlir
+    start = card.mlir[:_MOST_MLIR_CHARACTERS].rpartition("\n")[0]
+    return f"{start}\n// … cut short here; .mlir() gives all of it"
+
+
+def as_html(card: Card) -> str:
+    """What shows with no kernel, no scripts and no trust. It hides once the live card is there."""
+    status = tag("b", card.status, style=f"color:{_TONES[card.tone]}")
+    state = Markup(" · ").join(filter(None, (card.target, status, card.median)))
+    header = tag(
+        "div",
+        tag("span", card.signature, style=f"{MONO};font-weight:bold"),
+        tag("span", state),
+        style=f"display:flex;flex-wrap:wrap;gap:4px 16px;justify-content:space-between;"
+        f"padding:8px 12px;border-bottom:{RULE}",
+    )
+    # Inline SVG does not survive sanitizing, but an image does.
+    image = tag(
+        "img", src=data_uri("svg+xml", card.svg.encode()), alt="the graph", style="max-width:100%"
+    )
+    picture = tag(
+        "div", image, style="max-height:520px;max-width:100%;overflow:auto;margin-top:8px"
+    )
+    panels = tag("div", _result_panel(card), _timing_panel(card), style="flex:1;min-width:300px")
+    parts = [tag("div", picture, panels, style="display:flex;flex-wrap:wrap;gap:0 24px")]
+    parts += map(preformatted, card.notes)
+    if card.mlir:
+        parts.append(tag("details", tag("summary", "MLIR"), preformatted(_saved_mlir(card))))
+    body = tag("div", *parts, style="padding:0 12px 8px")
+    style = f"border:{RULE};border-radius:6px;font-size:13px;width:100%;box-sizing:border-box"
+    sheet = tag("style", Markup(asset("saved.css")))
+    return str(sheet + tag("div", header, body, class_="knok-saved", style=style))
+
+
+def as_document(card: Card) -> dict[str, Any]:
+    """What the TypeScript view draws. `labextension/src/document.ts` declares the same fields."""
+    return {
+        "format": FORMAT,
+        "signature": card.signature,
+        "target": card.target,
+        "targets": list(dict.fromkeys([*TARGETS, card.target])),
+        "view": card.view,
+        "status": card.status,
+        "tone": card.tone,
+        "busy": card.is_busy,
+        "median": card.median,
+        "graph": {"svg": card.svg, "tips": {str(box): tip for box, tip in card.tips.items()}},
+        "mlir": _saved_mlir(card),
+        "stages": list(STAGES),
+        "summaries": [f"{result.title}: {result.summary}" for result in card.results],
+        "result": str(_result_panel(card)),
+        "timing": str(_timing_panel(card)),
+        "notes": card.notes,
+        "error": card.error,
+    }
+
+
+@cache
+def asset(name: str) -> str:
+    """A file built from `labextension/`."""
+    return importlib.resources.files("knok_lab.views").joinpath("static", name).read_text("utf-8")
+
+
+def as_page(card: Card, stages: dict[str, Any]) -> str:
+    """One HTML file that needs no kernel and no network."""
+    data = json.dumps({"document": as_document(card), "stages": stages}).replace("<", "\\u003c")
+    head = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">')
+    head += tag("title", card.signature) + tag("style", Markup(asset("card.css")))
+    scripts = tag("script", Markup(data), id="knok-data", type="application/json")
+    scripts += tag("script", Markup(asset("page.js")), type="module")
+    body = tag("body", tag("noscript", Markup(as_html(card))), scripts, class_="knok-page")
+    return "<!doctype html>" + str(tag("html", tag("head", head), body, lang="en"))

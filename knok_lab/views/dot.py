@@ -1,0 +1,87 @@
+"""Writes DOT. Users' text goes only into labels, and only through `_text`."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+_FONT = "Helvetica,Arial,sans-serif"
+_LONGEST_LINE = 44
+_FINE_LAYOUT_BOXES = 250
+# fill and outline, from the Okabe-Ito palette, which colour-blind readers can tell apart
+_COLOURS = {
+    "input": ("#e1f0fa", "#0072b2"),
+    "weight": ("#f1f1f1", "#8c8c8c"),
+    "op": ("#ffffff", "#8a94a0"),
+    "call": ("#fdf1dc", "#d08c00"),
+    "backward": ("#f9e8f1", "#b85c90"),
+    "output": ("#dff4ec", "#009e73"),
+}
+
+
+@dataclass(frozen=True)
+class Box:
+    id: int
+    kind: str
+    title: str
+    details: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    title: str
+    items: Sequence["Box | Cluster"]
+
+
+Edge = tuple[int, int, str]  # from, to, label
+
+
+def _text(text: str) -> str:
+    text = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+    text = text if len(text) <= _LONGEST_LINE else text[: _LONGEST_LINE - 1] + "…"
+    # Graphviz expands \N and \G even in HTML labels, and mistakes a lone ] for the end.
+    return html.escape(text).replace("\\", "\\\\").replace("]", "&#93;") or " "
+
+
+def _box(box: Box) -> str:
+    fill, outline = _COLOURS[box.kind]
+    rows = [f"<b>{_text(box.title)}</b>"]
+    rows += [f'<font point-size="10" color="#55606b">{_text(line)}</font>' for line in box.details]
+    table = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    return (
+        f'{box.id} [id="box-{box.id}" class="{box.kind}" fillcolor="{fill}" color="{outline}" '
+        f'label=<<table border="0" cellspacing="0" cellpadding="0">{table}</table>>]'
+    )
+
+
+def _statements(items: Iterable[Box | Cluster], path: str) -> Iterable[str]:
+    for number, item in enumerate(items):
+        if isinstance(item, Box):
+            yield _box(item)
+        else:
+            yield f"subgraph cluster{path}_{number} {{ label=<{_text(item.title)}>"
+            yield from _statements(item.items, f"{path}_{number}")
+            yield "}"
+
+
+def write_dot(items: Sequence[Box | Cluster], edges: Iterable[Edge]) -> str:
+    statements = list(_statements(items, ""))
+    hurry = "splines=line nslimit=1 nslimit1=1 mclimit=0.2"
+    return "\n".join(
+        [
+            "digraph knok {",
+            f'graph [bgcolor=transparent pad=0.1 nodesep=0.25 ranksep=0.26 fontname="{_FONT}" '
+            'fontsize=10 fontcolor="#55606b" labeljust=l style=rounded color="#b6bec7" '
+            f"{hurry if len(statements) > _FINE_LAYOUT_BOXES else ''}]",
+            f'node [shape=box style="rounded,filled" fontname="{_FONT}" fontsize=12 '
+            'fontcolor="#1c2733" margin="0.13,0.05" height=0.3]',
+            f'edge [color="#8a94a0" arrowsize=0.6 fontname="{_FONT}" fontsize=9 '
+            'fontcolor="#6d7884"]',
+            *statements,
+            *(
+                f"{a} -> {b}" + (f" [label=< {_text(text)}>]" if text else "")
+                for a, b, text in edges
+            ),
+            "}",
+        ]
+    )

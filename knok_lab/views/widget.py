@@ -1,0 +1,24 @@
+"""The live card: a shell that carries documents to the TypeScript view and requests back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import traitlets
+
+from knok_lab.views.card import asset
+
+
+class CardWidget(anywidget.AnyWidget):
+    _esm = asset("widget.js")
+    _css = asset("card.css")
+    document = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, document: dict[str, Any], answer: Callable[[Any], Any]) -> None:
+        super().__init__(document=document)
+        self.on_msg(lambda _, request, __: self.send({"id": request["id"], **answer(request)}))
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """With no text of its own, a saved widget shows nothing beside the static card."""
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        return {**data, "text/plain": ""}, metadata

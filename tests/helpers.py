@@ -1,0 +1,32 @@
+import inspect
+
+import numpy as np
+
+import knok_lab as kl
+from knok_lab.ir.types import as_dtype
+
+
+def type_of(array):
+    return as_dtype(array.dtype)[array.shape]
+
+
+def graph_for(function, *arrays, target="cpu"):
+    """`function` as a graph whose parameters have these arrays' types."""
+
+    def body(*tensors):
+        return function(*tensors)
+
+    names = [f"x{number}" for number in range(len(arrays))]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    body.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])
+    body.__annotations__ = dict(zip(names, map(type_of, arrays), strict=True))
+    return kl.graph(body, target=target)
+
+
+def run(function, *arrays, target="cpu"):
+    arrays = [np.asarray(array) for array in arrays]
+    return graph_for(function, *arrays, target=target)(*arrays)
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(dtype)

@@ -1,0 +1,90 @@
+import itertools
+
+import cases
+import numpy as np
+import pytest
+from helpers import graph_for, run
+
+import knok_lab as kl
+from knok_lab.language.ops import ALIASES, OPS
+
+GROUPS = cases.groups()
+
+
+def combined(members, dtype, target="cpu"):
+    """One graph for all the cases, its arguments, and each case's own arguments."""
+    inputs = [item.arrays(dtype) for item in members]
+
+    def together(*tensors):
+        remaining = iter(tensors)
+        return tuple(i.function(kl, *itertools.islice(remaining, len(i.inputs))) for i in members)
+
+    arrays = [array for given in inputs for array in given]
+    return graph_for(together, *arrays, target=target), arrays, inputs
+
+
+def failures(members, dtype, inputs, paths):
+    return [
+        f"{item.name}, {path}: {problem}"
+        for path, results in paths.items()
+        for item, given, result in zip(members, inputs, results, strict=True)
+        if (problem := cases.problems(item, dtype, result, item.expected(given)))
+    ]
+
+
+@pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
+def test_every_path_matches_the_independent_expectation(family, dtype):
+    members = GROUPS[family, dtype]
+    graph, arrays, inputs = combined(members, dtype)
+    originals = [array.tobytes() for array in arrays]
+    paths = {
+        "reference": graph.reference(*arrays),
+        "optimized": graph.optimize().reference(*arrays),
+        "compiled": graph(*arrays),
+    }
+    assert [array.tobytes() for array in arrays] == originals
+    found = failures(members, dtype, inputs, paths)
+    assert not found, "\n".join(found)
+    report = graph.check(*arrays)
+    assert report.passed, report
+
+
+def test_the_table_covers_every_op():
+    covered = {item.name.split()[0] for item in cases.CASES}
+    assert set(OPS) - set(ALIASES) - covered == set()
+
+
+@pytest.mark.parametrize("source", cases.ALL, ids=str)
+def test_conversions_between_all_types(source):
+    x = cases.edges(source, None)
+    results = run(lambda x: tuple(x.astype(goal) for goal in cases.ALL), x)
+    for goal, result in zip(cases.ALL, results, strict=True):
+        wide = x.astype(np.float64)
+        defined = np.abs(wide) < 2**31 if goal.kind == "int" and source.kind == "float" else ...
+        with np.errstate(all="ignore"):
+            kl.assert_close(result, x.astype(goal.dtype), rtol=0, atol=0, where=defined)
+        assert result.dtype == goal.dtype
+
+
+def test_numpy_functions_trace_to_the_same_ir():
+    makes_arrays = (
+        "zeros",
+        "ones",
+        "full",
+        "arange",
+        "float",
+        "linspace",
+        "eye",
+        "identity",
+        "asarray",
+    )
+    checked = 0
+    for item in cases.CASES:
+        if item.expect is None and item.name.split()[0] not in makes_arrays:
+            arrays = item.arrays(item.dtypes[-1])
+            ours, numpys = (
+                graph_for(lambda *xs, m=m, f=item.function: f(m, *xs), *arrays) for m in (kl, np)
+            )
+            assert str(ours.ir) == str(numpys.ir), item.name
+            checked += 1
+    assert checked > 100
