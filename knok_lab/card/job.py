@@ -96,7 +96,7 @@ class Job:
 
     def _compile(self, card: Card) -> None:
         card.mlir = self.instance.program.stage("input")["text"]
-        module = self.instance.module
+        module = self.instance.program.module
         cached = " (from the cache)" if module.was_cached else ""
         card.steps.append(("compile", format_seconds(module.seconds) + cached))
 

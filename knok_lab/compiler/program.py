@@ -1,12 +1,14 @@
 """A function made ready for one target, and its compilation."""
 
+import contextlib
 import hashlib
 import importlib.metadata
+import itertools
 import json
 import re
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -31,6 +33,8 @@ STAGES = (
 ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
 
 _LONGEST_DIAGNOSTIC = 300
+_MOST_NARROW_ATTEMPTS = 4
+_PLACE = re.compile(r'node"?:(\d+):\d+')
 _NOWHERE = Origin("")
 
 
@@ -39,6 +43,7 @@ class Module:
     """IREE bytecode, and what it took to get."""
 
     bytecode: bytes
+    unfused: tuple[int, ...]  # the numbers of the nodes that had to be kept from fusing
     seconds: float
     was_cached: bool
 
@@ -47,7 +52,7 @@ class Module:
 def _toolchain() -> str:
     """Changes with IREE's version and with our lowering's source."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("lowering/*.py")), package / "compiler/service.py"]
+    sources = [*sorted(package.glob("lowering/*.py")), *sorted(package.glob("compiler/*.py"))]
     lowering = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{importlib.metadata.version('iree-base-compiler')} {lowering}"
 
@@ -82,27 +87,55 @@ class Program:
         """The side table: `node:N` in a location means `nodes[N - 1]`."""
         return list(self.function.walk())
 
-    def compile(self) -> Module:
+    @cached_property
+    def module(self) -> Module:
         start = time.perf_counter()
-        bytecode, was_cached = self._through_cache("compile_module", ENTRY)
-        return Module(bytecode, time.perf_counter() - start, was_cached)
+        entry, was_cached = self._through_cache(self._compile, "module")
+        unfused, _, bytecode = entry.partition(b"\n")
+        return Module(bytecode, tuple(json.loads(unfused)), time.perf_counter() - start, was_cached)
+
+    def _compile(self) -> bytes:
+        """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
+        unfused: set[int] = set()
+        everything = set(range(1, len(self.nodes) + 1))
+        for attempt in itertools.count(1):
+            try:
+                bytecode = self._ask_worker("compile_module", ENTRY, unfused)
+                break
+            except WorkerFailure as failure:
+                error = self._explain(failure)
+                if unfused == everything or isinstance(error, OptionError):
+                    raise error from None
+                blamed = set(map(int, _PLACE.findall(failure.log))) - unfused
+                unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything
+        return json.dumps(sorted(unfused)).encode() + b"\n" + bytecode
 
     def stage(self, stage: str) -> dict[str, Any]:
         """The module's `text` and `dataflow` after one of IREE's phases."""
         if stage not in STAGES:
             raise unknown_choice("stage", stage, STAGES)
-        described: dict[str, Any] = json.loads(
-            self._through_cache("describe_stage", self.function.name, stage)[0]
-        )
+        name = self.function.name
+        unfused: Collection[int] = ()
+        # The stages of a module that does not compile are the ones most worth reading.
+        with contextlib.suppress(CompileError):
+            unfused = () if stage == "input" else self.module.unfused
+
+        def describe() -> bytes:
+            try:
+                return self._ask_worker("describe_stage", name, unfused, stage)
+            except WorkerFailure as failure:
+                raise self._explain(failure) from None
+
+        described: dict[str, Any] = json.loads(self._through_cache(describe, stage, name)[0])
         return described
 
-    def _through_cache(self, job: str, name: str, *options: str) -> tuple[bytes, bool]:
-        facts = job, name, options, digest(self.function), self.flags, _toolchain(), host_cpu()
+    def _through_cache(self, make: Callable[[], bytes], *what: str) -> tuple[bytes, bool]:
+        facts = what, digest(self.function), self.flags, _toolchain(), host_cpu()
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
         # A user's flag may read a file or write one, and the key can know neither.
         if not self._has_file_flags() and (content := disk.load(key)) is not None:
             return content, True
-        content = self._ask_worker(job, name, *options)
+        content = make()
         disk.store(key, content)
         return content, False
 
@@ -110,14 +143,11 @@ class Program:
         names = (flag.partition("=")[0] for flag in self.flags)
         return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
 
-    def _ask_worker(self, job: str, name: str, *options: str) -> bytes:
+    def _ask_worker(self, job: str, name: str, unfused: Collection[int], *options: str) -> bytes:
         worker = compiler_with(self.flags) if self._has_extra_flags else compiler_worker
         flags = () if self._has_extra_flags else self.flags
         function = replace(_stripped(self.function, {}), name=name)
-        try:
-            content: bytes = worker.call(job, function, flags, True, *options)
-        except WorkerFailure as failure:
-            raise self._explain(failure) from None
+        content: bytes = worker.call(job, function, flags, set(unfused), *options)
         # IREE reports a malformed pass pipeline, and then carries on without it.
         if re.search(r"^(?!.*warning:).*\berror:", worker.log, re.MULTILINE | re.IGNORECASE):
             raise self._explain(WorkerFailure(worker.log, None))
@@ -132,7 +162,7 @@ class Program:
         cause = next((line for line in lines if "error" in line.lower()), lines[0])
         if lines[0].startswith("Traceback"):
             cause = lines[-1]
-        place = re.search(r"node\"?:(\d+):\d+", cause)
+        place = _PLACE.search(cause)
         path = self.nodes[int(place[1]) - 1].origin.path if place else ()
         reason = cause.partition("error: ")[2] or cause
         title = f"IREE could not compile {self.function.name} for {self.target.name}"

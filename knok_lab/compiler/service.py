@@ -4,7 +4,7 @@ import ctypes
 import io
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -43,14 +43,14 @@ def _run_iree(module: Any, flags: Sequence[str], last_phase: str) -> bytes:
         return bytes(output.map_memory())
 
 
-def compile_module(function: Function, flags: Sequence[str], is_host: bool) -> bytes:
+def compile_module(function: Function, flags: Sequence[str], unfused: Container[int]) -> bytes:
     with _context:
-        return _run_iree(build_module(function, borrows_host_arrays=is_host), flags, "end")
+        return _run_iree(build_module(function, unfused, borrows_host_arrays=True), flags, "end")
 
 
-def describe_stage(function: Function, flags: Sequence[str], is_host: bool, stage: str) -> bytes:
+def describe_stage(function: Function, flags: Sequence[str], unfused: Container[int], stage: str) -> bytes:
     with _context:
-        module = build_module(function, borrows_host_arrays=is_host)
+        module = build_module(function, unfused, borrows_host_arrays=True)
         if stage != "input":
             module = ir.Module.parse(_run_iree(module, flags, stage))
         return json.dumps({"text": str(module), "dataflow": dataflow(module.operation)}).encode()

@@ -4,7 +4,7 @@ An op's location is `node:N`, where N is the node's place in `Function.walk()`, 
 and no source position goes into the module, so renaming a variable compiles nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from iree.compiler import ir
@@ -13,9 +13,10 @@ from iree.compiler.dialects import func
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering.elements import ELEMENT_RULES
+from knok_lab.lowering.fences import read_two_ways
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
-from knok_lab.lowering.tensors import Lowered, each, generic, tensor_type
+from knok_lab.lowering.tensors import Lowered, each, fenced, generic, tensor_type
 from knok_lab.primitives import PRIMITIVES
 
 _STATUS = TensorType(i32, ())
@@ -40,7 +41,8 @@ def _addends(function: Function) -> set[Value]:
 
 
 class _Emitter:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, unfused: Container[int]) -> None:
+        self.unfused = unfused
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
@@ -48,11 +50,13 @@ class _Emitter:
 
     def emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         values = dict(zip(function.parameters, arguments, strict=True))
-        addends = _addends(function)
+        addends, hazards = _addends(function), read_two_ways(function)
         for node in function.nodes:
             operands = [values[operand] for operand in node.operands]
+            apart = fenced if self.numbers[node] in self.unfused else lambda x: x
             with ir.Location.file("node", self.numbers[node], 0):
-                values[node.result] = self._primitive(node, operands, node.result in addends)
+                made = self._primitive(node, list(map(apart, operands)), node.result in addends)
+                values[node.result] = fenced(made) if node.result in hazards else apart(made)
         return [values[result] for result in function.results]
 
     def _primitive(self, node: Node, operands: list[Lowered], is_addend: bool) -> Lowered:
@@ -73,14 +77,17 @@ class _Emitter:
             is_outside = (element < low) | (element > high)
             return [first.minimum(select(is_outside, first.like(self.numbers[node]), _NO_FAULT))]
 
-        reads = [(Lowered(x.type, x.value), range(x.rank))]
+        reads = [(x.stored(), range(x.rank))]
         (self.status,) = generic(reads, [(self.status, ())], note_fault, x.rank)
         return each(node.type, reads, lambda element: element.maximum(low).minimum(high))
 
 
-def build_module(function: Function, *, borrows_host_arrays: bool) -> Any:
-    """A verified module, in the current context. Empty tensors are left out of its signature."""
-    emitter = _Emitter(function)
+def build_module(function: Function, unfused: Container[int], *, borrows_host_arrays: bool) -> Any:
+    """A verified module, in the current context. Empty tensors are left out of its signature.
+
+    The nodes whose numbers are in `unfused` each become a kernel of their own.
+    """
+    emitter = _Emitter(function, unfused)
     inputs = [value.type for value in function.parameters if value.type.size]
     outputs = [value.type for value in function.results if value.type.size]
     outputs += [_STATUS] * emitter.reports

@@ -16,11 +16,13 @@ from knok_lab.lowering.tensors import (
     Lowered,
     each,
     empty,
+    fenced,
     filled,
     generic,
     loop,
     loop_index,
     own_copy,
+    part,
     position,
     reshape,
     tensor_type,
@@ -52,11 +54,8 @@ def _reverse(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
 
 
 def _slice(type: TensorType, x: Lowered, starts: Shape, shape: Shape, steps: Shape) -> Lowered:
-    if max(steps) > 1:  # IREE cannot gather from a strided extract_slice
-        indices = [loop(axis) * step + starts[axis] for axis, step in enumerate(steps)]
-        return each(type, [(x, indices)], lambda element: element)
-    part = tensor.extract_slice(tensor_type(type), x.value, [], [], [], starts, shape, steps)
-    return Lowered(type, part)
+    taken = part(x, starts, shape, steps)
+    return fenced(taken) if max(steps) > 1 else taken  # IREE cannot gather from a strided slice
 
 
 def _embed(type: TensorType, canvas: Lowered, x: Lowered, starts: Shape, steps: Shape) -> Lowered:
@@ -66,7 +65,7 @@ def _embed(type: TensorType, canvas: Lowered, x: Lowered, starts: Shape, steps: 
 
 
 def _concat(type: TensorType, *parts: Lowered, axis: int) -> Lowered:
-    return Lowered(type, tensor.concat(tensor_type(type), axis, [part.value for part in parts]))
+    return Lowered(type, tensor.concat(tensor_type(type), axis, [x.value for x in parts]))
 
 
 def _gather(type: TensorType, x: Lowered, indices: Lowered, axis: int) -> Lowered:
@@ -79,7 +78,19 @@ def _gather(type: TensorType, x: Lowered, indices: Lowered, axis: int) -> Lowere
     return each(type, [(indices, range(axis, axis + indices.rank))], fetch)
 
 
+def _covered(x: Lowered, counts: Shape, window: Shape, strides: Shape, gaps: Shape) -> Lowered:
+    """Images without the rows and columns that no window reaches, which confuse IREE.
+
+    The fence matters: fused with a strided read, a producer would fill only the elements read.
+    """
+    axes = zip(counts, window, strides, gaps, strict=True)
+    sizes = [(count - 1) * stride + (extent - 1) * gap + 1 for count, extent, stride, gap in axes]
+    shape = (x.type.shape[0], *sizes, *x.type.shape[3:])
+    return part(fenced(x.stored()), (0,) * x.rank, shape, (1,) * x.rank)
+
+
 def _windows(type: TensorType, x: Lowered, window: Shape, strides: Shape) -> Lowered:
+    x = _covered(x, type.shape[1:3], window, strides, (1, 1))
     rows, columns = (loop(1 + axis) * strides[axis] + loop(4 + axis) for axis in (0, 1))
     return each(type, [(x, (0, rows, columns, 3))], lambda element: element)
 
@@ -105,7 +116,8 @@ def _scatter(type: TensorType, x: Lowered, rows: Lowered, updates: Lowered, add:
     return _extension_op(
         "scatter",
         type,
-        [updates.value, rows.value, own_copy(x)],
+        # Fused in, the updates would be put on the stack, however large.
+        [fenced(updates.stored()).value, rows.value, own_copy(x)],
         [tensor_type(type)],
         operator.add if add else lambda new, _: new,
         dimension_map=ir.DenseI64ArrayAttr.get([0]),
@@ -118,7 +130,7 @@ def _cumsum(type: TensorType, x: Lowered, axis: int) -> Lowered:
     return _extension_op(
         "scan",
         type,
-        [x.value, empty(type), filled(0, totals)],
+        [fenced(x.stored()).value, empty(type), filled(0, totals)],
         [tensor_type(type), tensor_type(totals)],
         operator.add,
         dimension=ir.IntegerAttr.get(ir.IntegerType.get_signless(64), axis),
@@ -128,7 +140,7 @@ def _cumsum(type: TensorType, x: Lowered, axis: int) -> Lowered:
 
 def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    reads, writes = (Lowered(x.type, x.value), range(x.rank)), (Lowered(type, number=start), kept)
+    reads, writes = (x.stored(), range(x.rank)), (Lowered(type, number=start), kept)
     return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
 
 
@@ -147,7 +159,7 @@ def _position_of(largest: bool, type: TensorType, x: Lowered, axis: int) -> Lowe
     kept = [other for other in range(x.rank) if other != axis]
     best = Lowered(TensorType(x.type.dtype, type.shape), number=x.type.dtype.limits[not largest])
     writes = [(best, kept), (Lowered(type, number=0), kept)]
-    return generic([(Lowered(x.type, x.value), range(x.rank))], writes, keep_first, x.rank)[1]
+    return generic([(x.stored(), range(x.rank))], writes, keep_first, x.rank)[1]
 
 
 def _matmul(type: TensorType, left: Lowered, right: Lowered) -> Lowered:
@@ -162,6 +174,7 @@ def _conv(
     type: TensorType, x: Lowered, kernel: Lowered, strides: Shape, dilations: Shape
 ) -> Lowered:
     rows, columns, channels, groups, features = kernel.type.shape
+    x = _covered(x, type.shape[1:3], (rows, columns), strides, dilations)
     if groups == 1:
         builder, kernel_shape = linalg.Conv2DNhwcHwcfOp, (rows, columns, channels, features)
     elif channels == features == 1:
@@ -169,8 +182,8 @@ def _conv(
     else:
         row, column = (loop(1 + a) * strides[a] + loop(5 + a) * dilations[a] for a in (0, 1))
         reads = [
-            (Lowered(x.type, x.value), (0, row, column, 3, 7)),
-            (Lowered(kernel.type, kernel.value), (5, 6, 7, 3, 4)),
+            (x, (0, row, column, 3, 7)),
+            (kernel.stored(), (5, 6, 7, 3, 4)),
         ]
         output = Lowered(type, number=0), range(5)
         return generic(reads, [output], lambda a, b, total: [total + a * b], 8)[0]

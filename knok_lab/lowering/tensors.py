@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, linalg, tensor, util
+from iree.compiler.dialects import arith, iree_tensor_ext, linalg, tensor, util
 
 from knok_lab.ir.types import Shape, TensorType, boolean, i64
 from knok_lab.lowering.scalars import Scalar, element_type, literal, select
@@ -45,6 +45,9 @@ class Lowered:
     @property
     def rank(self) -> int:
         return len(self.type.shape)
+
+    def stored(self) -> "Lowered":
+        return self if self.built is not None else Lowered(self.type, self.value)
 
 
 Access = tuple[Lowered, Sequence[Any]]  # a tensor, and a loop or affine expression for each axis
@@ -98,6 +101,22 @@ def each(type: TensorType, reads: Sequence[Access], body: Callable[..., Scalar])
     axes = range(len(type.shape))
     output = Lowered(type, empty(type)), axes
     return generic(reads, [output], lambda *elements: [body(*elements[:-1])], len(axes))[0]
+
+
+def fenced(x: Lowered) -> Lowered:
+    """`x`, but IREE will not fuse what makes it with what reads it. This costs nothing to run."""
+    if x.built is None:
+        return x
+    return Lowered(x.type, iree_tensor_ext.compute_barrier_start(x.built.type, x.built, []))
+
+
+def part(x: Lowered, starts: Shape, shape: Shape, steps: Shape) -> Lowered:
+    type = TensorType(x.type.dtype, shape)
+    if type == x.type:
+        return x
+    return Lowered(
+        type, tensor.extract_slice(tensor_type(type), x.value, [], [], [], starts, shape, steps)
+    )
 
 
 def own_copy(x: Lowered) -> Any:

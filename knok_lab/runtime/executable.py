@@ -40,9 +40,9 @@ _STARTED_IN = os.getpid()
 
 
 class Executable:
-    def __init__(self, program: Program, bytecode: bytes) -> None:
+    def __init__(self, program: Program) -> None:
         function = program.function
-        self._program, self._bytecode = program, bytecode
+        self._program, self._bytecode = program, program.module.bytecode
         self._seconds = estimated_seconds(function)
         explicit = len(function.parameters) - len(program.weights)
         self._inputs = [value.type for value in function.parameters[:explicit]]

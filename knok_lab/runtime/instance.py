@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from knok_lab.compiler.costs import peak_bytes
-from knok_lab.compiler.program import Module, Program
+from knok_lab.compiler.program import Program
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
@@ -40,14 +40,10 @@ class Instance:
         return Program(self.optimized.function, self.target, self.flags)
 
     @cached_property
-    def module(self) -> Module:
-        return self.program.compile()
-
-    @cached_property
     def executable(self) -> "Executable":
         from knok_lab.runtime.executable import Executable  # IREE's runtime is slow to import
 
-        return Executable(self.program, self.module.bytecode)
+        return Executable(self.program)
 
     def load(self) -> "Executable":
         """Compile and load now, so that a timed call does not."""

@@ -1,0 +1,55 @@
+"""Times contenders in interleaved rounds, each in its own process so that no threads compete."""
+
+import multiprocessing
+import statistics
+import time
+
+ROUNDS = 7
+_SECONDS_A_ROUND = 0.1
+_SETTLING_SECONDS = 0.03  # thread pools spin for a while after their last call
+
+
+def _median_seconds(call):
+    seconds = []
+    deadline = time.perf_counter() + _SECONDS_A_ROUND
+    while len(seconds) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def _serve(prepare, pipe):
+    while (request := pipe.recv()) is not None:
+        if request == "time":
+            pipe.send(_median_seconds(call))  # noqa: F821 (the first request sets it)
+        else:
+            call = prepare(*request)
+            pipe.send(call())
+
+
+class Contenders:
+    """`preparers` maps names to functions that take a case's key and give the call to time."""
+
+    def __init__(self, preparers):
+        context = multiprocessing.get_context("spawn")
+        self.pipes = {}
+        for name, prepare in preparers.items():
+            self.pipes[name], theirs = context.Pipe()
+            context.Process(target=_serve, args=(prepare, theirs), daemon=True).start()
+
+    def _ask(self, request):
+        answers = {}
+        for name, pipe in self.pipes.items():
+            pipe.send(request)
+            answers[name] = pipe.recv()
+            time.sleep(_SETTLING_SECONDS)
+        return answers
+
+    def prepare(self, *key):
+        """Each contender's first result."""
+        return self._ask(key)
+
+    def seconds(self):
+        rounds = [self._ask("time") for _ in range(ROUNDS)]
+        return {name: statistics.median(times[name] for times in rounds) for name in self.pipes}

@@ -1,0 +1,62 @@
+"""Finds the values that IREE must not fuse with their readers.
+
+IREE fuses a reduction or a product with a later op even when that op reads it in two ways, as
+`s[:, None] - s` does. Each tile then sees only its own part of `s`, and the result is wrong.
+"""
+
+from collections.abc import Hashable
+from typing import TypeAlias
+
+from knok_lab.ir.nodes import Function, Node, Value
+from knok_lab.primitives import PRIMITIVES
+
+# For each axis of a value, the axis of an earlier result that it follows, or None.
+_Axes: TypeAlias = tuple[Hashable, ...]
+
+_MOST_FOLLOWED = 8  # no kernel holds more reductions, and the walk stays linear
+
+
+def _through(node: Node, place: int, axes: _Axes) -> _Axes | None:
+    """How the node's result reads what its operand at `place` reads by `axes`."""
+    family, settings = PRIMITIVES[node.op].family, node.attributes
+    given, shape = node.operands[place].type.shape, node.type.shape
+    if family == "elementwise":
+        return axes
+    if node.op == "transpose":
+        return tuple(axes[axis] for axis in settings["axes"])
+    if node.op == "broadcast":
+        kept = iter(axes)
+        return tuple(None if axis in settings["axes"] else next(kept) for axis in range(len(shape)))
+    if node.op == "reshape" and [n for n in given if n > 1] == [n for n in shape if n > 1]:
+        kept = (axis for axis, size in zip(axes, given, strict=True) if size > 1)
+        return tuple(next(kept) if size > 1 else None for size in shape)
+    if family == "reduction" and node.op != "cumsum":
+        gone = settings["axes"] if "axes" in settings else (settings["axis"],)
+        if any(axes[axis] is not None for axis in gone):
+            return None
+        return tuple(followed for axis, followed in enumerate(axes) if axis not in gone)
+    # A product of one term is elementwise to IREE. A longer one starts a kernel.
+    if node.op == "matmul" and node.operands[0].type.shape[-1] > 1:
+        return None
+    mark = hash((node.op, place, axes, *settings.values()))
+    return tuple((mark, axis) if size > 1 else None for axis, size in enumerate(shape))
+
+
+def read_two_ways(function: Function) -> set[Value]:
+    found: set[Value] = set()
+    reads: dict[Value, dict[Value, _Axes]] = {}
+    for node in function.nodes:
+        if node.op not in PRIMITIVES:
+            continue
+        own = reads[node.result] = {}
+        for place, operand in enumerate(node.operands):
+            for source, axes in reads.get(operand, {}).items():
+                followed = None if source in found else _through(node, place, axes)
+                if followed is not None and own.setdefault(source, followed) != followed:
+                    found.add(source)
+        if PRIMITIVES[node.op].family in ("reduction", "linear"):
+            own[node.result] = tuple(a if n > 1 else None for a, n in enumerate(node.type.shape))
+        for source in list(own)[:-_MOST_FOLLOWED]:
+            found.add(source)
+            del own[source]
+    return found

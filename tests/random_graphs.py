@@ -1,0 +1,89 @@
+"""Writes random graphs as source text, so that a failing one can be pasted into a cell."""
+
+import math
+
+import numpy as np
+
+import knok_lab as kl
+from knok_lab.frontends.cell import run_cell
+
+_SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 16, 17, 32, 33, 64, 100, 256)
+_MOST_ELEMENTS = 100_000
+
+# {x} and {y} are tensors, {axis} and {other} are axes of {x}, and {size} is the size of {axis}.
+_STEPS = (
+    *("{x} + {y}", "{x} - {y}", "{x} * {y}", "{x} / (abs({y}) + 1)", "maximum({x}, {y})"),
+    *("where({x} > 0, {x}, {y})", "{x} * 1", "{x} - 0", "-{x}", "{x} * 0.5 + 2", "{x} ** 2"),
+    *("relu({x})", "tanh({x})", "sigmoid({x})", "gelu({x})", "exp(-abs({x}))", "sin({x})"),
+    *("sqrt(abs({x}) + 1)", "log(abs({x}) + 1)", "{x}.astype(f64).astype({x}.dtype)"),
+    *("{x} @ {y}", "{x} @ {y}.mT", "{x}.mT @ {y}", "{x} @ {x}.mT", "attention({x}, {x}, {x})"),
+    *("sum({x}, axis={axis})", "mean({x}, axis={axis}, keepdims=True)", "sum({x})"),
+    *("max({x}, axis={axis})", "min({x}, axis={axis}, keepdims=True)", "var({x}, axis={axis})"),
+    *("argmax({x}, axis={axis}).astype({x}.dtype)", "cumsum({x}, axis={axis})"),
+    *("softmax({x})", "softmax({x}, axis={axis})", "log_softmax({x})", "layer_norm({x})"),
+    *("logsumexp({x}, axis={axis})", "{x} - mean({x}, axis={axis}, keepdims=True)"),
+    *("{x}.T", "swapaxes({x}, {axis}, {other})", "{x}.reshape(-1)", "{x}.reshape(-1, {size})"),
+    *("{x}.reshape({size}, -1)", "{x}.reshape(2, -1)", "{x}[None]", "flip({x}, {axis})"),
+    *("{x}[1:]", "{x}[..., ::2]", "{x}[-1]", "{x}[..., ::-3]", "{x}[..., :-1]", "tril({x})"),
+    *("concat([{x}, {y}], axis={axis})", "stack([{x}, {y}], axis={axis})", "pad({x}, 1)"),
+    *("roll({x}, 1, {axis})", "repeat({x}, 2, axis={axis})", "tile({x}, 2)"),
+    *("take({x}, ids % {size}, axis={axis})", "{x}.at[ids % len({x})].add(1)"),
+    *("{x}.at[0].set({x}[-1])", "{x}.at[..., 1::2].add({x}[..., 1::2])"),
+    *("{x}[..., None] - {x}[..., None, :]", "{x} + tanh({x}).T", "{x} * {y}.T", "{x} - {x}[0]"),
+    *("{x} * sum({x}, axis={axis})", "{y} / (1 + max(abs({x}), axis={axis}))[..., None]"),
+    *("{x} * weights({size})", "{x} @ weights({x}.shape[-1], 10)"),
+    "conv2d({x}.reshape(1, {size}, -1, 1), weights(3, 2, 1, 4), padding='same')",
+    "conv2d({x}.reshape(1, {size}, -1, 2), weights(2, 1, 1, 4), stride=(2, 3), groups=2)",
+    "conv2d({x}.reshape(-1, {size}, 1, 1), weights(2, 1, 1, 1), stride=2, dilation=2)",
+    "max_pool2d({x}.reshape(1, {size}, -1, 1), (2, 1))",
+    "max_pool2d({x}.reshape(1, {size}, -1, 1), 2, padding=1)",
+    "avg_pool2d({x}.reshape(1, {size}, -1, 1), 2, 1)",
+)
+
+
+def weights(*shape):
+    return np.random.default_rng(0).normal(size=shape) / math.sqrt(shape[0] or 1)
+
+
+def build(source):
+    return run_cell(source, {"weights": weights}, "cpu").entry(None)
+
+
+def _result_shape(expression, shapes, dtype):
+    """None if the step does not fit its operands."""
+    parameters = "".join(f"{name}: {dtype[shape]}, " for name, shape in shapes.items())
+    try:
+        graph = build(f"def probe({parameters}ids: i32[6]):\n    return {expression}")
+        result = graph.ir.results[0].type
+    except kl.KnokError:
+        return None
+    return result.shape if 0 < result.size <= _MOST_ELEMENTS else None
+
+
+def random_source(random, dtype, most_steps=10):
+    sizes = [random.choice(_SIZES) for _ in range(random.randint(1, 3))]
+    shapes = {}
+    for name in "abc":
+        shape = [random.choice(sizes) for _ in range(random.choice((1, 2, 2, 2, 3)))]
+        shapes[name] = tuple(shape[math.prod(shape) > _MOST_ELEMENTS :])
+    parameters = "".join(f"{name}: {dtype[shape]}, " for name, shape in shapes.items())
+    lines = [f"def random({parameters}ids: i32[6]):"]
+    steps = random.randint(2, most_steps)
+    for _ in range(4 * steps):
+        names = list(shapes)
+        x, y = random.choice(names[-2:] * 3 + names), random.choice(names)
+        axis, other = (random.randrange(len(shapes[x]) or 1) for _ in range(2))
+        size = (shapes[x] or (1,))[axis]
+        step = random.choice(_STEPS).format(x=x, y=y, axis=axis, other=other, size=size)
+        shape = _result_shape(step, shapes, dtype) if len(lines) <= steps else None
+        if shape is not None:
+            shapes[f"v{len(lines)}"] = shape
+            lines.append(f"    v{len(lines)} = {step}")
+    results = [list(shapes)[-1], *(random.choice(list(shapes)) for _ in range(random.randint(0, 3)))]
+    return "\n".join([*lines, f"    return {', '.join(results)}"])
+
+
+def arguments_for(graph):
+    *floats, _ = (value.type for value in graph.ir.parameters)
+    arrays = [kl.inputs.normal(t.shape, dtype=t.dtype, seed=n) for n, t in enumerate(floats)]
+    return [*arrays, np.array([5, -3, 0, 77, 5, 2], np.int32)]
