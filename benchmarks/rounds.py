@@ -1,5 +1,6 @@
 """Times contenders in interleaved rounds, each in its own process so that no threads compete."""
 
+import contextlib
 import multiprocessing
 import statistics
 import time
@@ -20,12 +21,12 @@ def _median_seconds(call):
 
 
 def _serve(prepare, pipe):
-    while (request := pipe.recv()) is not None:
-        if request == "time":
-            pipe.send(_median_seconds(call))  # noqa: F821 (the first request sets it)
-        else:
-            call = prepare(*request)
-            pipe.send(call())
+    call = None
+    with contextlib.suppress(EOFError):
+        while True:
+            request = pipe.recv()
+            call = call if request == "time" else prepare(*request)
+            pipe.send(_median_seconds(call) if request == "time" else call())
 
 
 class Contenders:

@@ -7,7 +7,7 @@ import numpy as np
 import knok_lab as kl
 from knok_lab.frontends.cell import run_cell
 
-_SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 16, 17, 32, 33, 64, 100, 256)
+_SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 16, 17, 32, 33, 64, 64, 100, 128, 256)
 _MOST_ELEMENTS = 100_000
 
 # {x} and {y} are tensors, {axis} and {other} are axes of {x}, and {size} is the size of {axis}.

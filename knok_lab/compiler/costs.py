@@ -12,6 +12,9 @@ _STEPS_PER_SECOND = 20e9
 _BYTES_PER_SECOND = 40e9
 _STEPS_PER_TRANSCENDENTAL = 8
 
+_WAKING_SECONDS = 110e-6
+_HANDING_SECONDS = 25e-6
+
 _FREE = ("constant", "broadcast")  # neither NumPy nor IREE stores these
 
 
@@ -55,6 +58,12 @@ def _seconds(node: Node) -> float:
 def estimated_seconds(function: Function) -> float:
     traffic = sum(value.type.nbytes for value in (*function.parameters, *function.results))
     return traffic / _BYTES_PER_SECOND + sum(map(_seconds, function.nodes))
+
+
+def repays_threads(function: Function) -> bool:
+    """Whether the thread pool saves more than it takes to wake it, and to hand it each kernel."""
+    kernels = sum(summed_terms(node) > 1 for node in function.nodes)
+    return estimated_seconds(function) > _WAKING_SECONDS + kernels * _HANDING_SECONDS
 
 
 def _stored_bytes(node: Node) -> int:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from knok_lab.compiler import cache as disk
+from knok_lab.compiler.options import Options
 from knok_lab.compiler.targets import Target, host_cpu
 from knok_lab.compiler.tuning import choose_flags
 from knok_lab.ir.errors import CompileError, KnokError, OptionError, unknown_choice
@@ -143,11 +144,13 @@ class Program:
         names = (flag.partition("=")[0] for flag in self.flags)
         return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
 
-    def _ask_worker(self, job: str, name: str, unfused: Collection[int], *options: str) -> bytes:
+    def _ask_worker(self, job: str, name: str, unfused: Collection[int], *rest: str) -> bytes:
         worker = compiler_with(self.flags) if self._has_extra_flags else compiler_worker
         flags = () if self._has_extra_flags else self.flags
         function = replace(_stripped(self.function, {}), name=name)
-        content: bytes = worker.call(job, function, flags, set(unfused), *options)
+        retiles = self.target.backend == "llvm-cpu" and len(unfused) < len(self.nodes)
+        options = Options(True, retiles, frozenset(unfused))
+        content: bytes = worker.call(job, function, flags, options, *rest)
         # IREE reports a malformed pass pipeline, and then carries on without it.
         if re.search(r"^(?!.*warning:).*\berror:", worker.log, re.MULTILINE | re.IGNORECASE):
             raise self._explain(WorkerFailure(worker.log, None))

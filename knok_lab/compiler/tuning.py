@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from knok_lab.compiler.costs import flops
+from knok_lab.compiler.costs import flops, summed_terms
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.nodes import Function, Node
 
@@ -14,13 +14,18 @@ _ALWAYS = (
     "--iree-opt-const-expr-hoisting=false",
     "--iree-opt-const-eval=false",
 )
-_SMALLEST_PACKED_SIDE = 256
+_SMALLEST_PACKED_SIDE = 64
+_WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
 
 
 def _repays_packing(node: Node) -> bool:
+    """Packing costs a copy of each matrix, but it pads to whole tiles and lays them in order."""
     if node.op != "matmul" or len(node.type.shape) != 2:
         return False
-    return min(*node.type.shape, node.operands[0].type.shape[1]) >= _SMALLEST_PACKED_SIDE
+    (rows, columns), terms = node.type.shape, summed_terms(node)
+    is_ragged = bool(rows % 8 or columns % 32 or terms % 4)
+    is_large = min(rows, columns, terms) >= _SMALLEST_PACKED_SIDE
+    return is_large and (is_ragged or columns >= _WIDEST_UNPACKED)
 
 
 def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ def _through(node: Node, place: int, axes: _Axes) -> _Axes | None:
         kept = (axis for axis, size in zip(axes, given, strict=True) if size > 1)
         return tuple(next(kept) if size > 1 else None for size in shape)
     if family == "reduction" and node.op != "cumsum":
-        gone = settings["axes"] if "axes" in settings else (settings["axis"],)
+        gone = settings["axes"]
         if any(axes[axis] is not None for axis in gone):
             return None
         return tuple(followed for axis, followed in enumerate(axes) if axis not in gone)

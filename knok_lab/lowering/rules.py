@@ -11,7 +11,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg, tensor
 
 from knok_lab.ir.types import Shape, TensorType, boolean
-from knok_lab.lowering.scalars import Scalar, element_type, select
+from knok_lab.lowering.scalars import Scalar, element_type
 from knok_lab.lowering.tensors import (
     Lowered,
     each,
@@ -28,6 +28,9 @@ from knok_lab.lowering.tensors import (
     tensor_type,
     with_standard_body,
 )
+
+
+_FEWEST_SHARING_ROWS = 16
 
 
 def _broadcast(type: TensorType, x: Lowered, shape: Shape, axes: Shape) -> Lowered:
@@ -151,20 +154,11 @@ def _extreme(largest: bool, type: TensorType, x: Lowered, axes: Shape) -> Lowere
     return _reduce(type.dtype.limits[not largest], combine, type, x, axes)
 
 
-def _position_of(largest: bool, type: TensorType, x: Lowered, axis: int) -> Lowered:
-    def keep_first(element: Scalar, best: Scalar, place: Scalar) -> list[Scalar]:
-        wins = ~(element <= best if largest else element >= best) & best.equals(best)  # NaN wins
-        return [select(wins, element, best), select(wins, position(axis), place)]
-
-    kept = [other for other in range(x.rank) if other != axis]
-    best = Lowered(TensorType(x.type.dtype, type.shape), number=x.type.dtype.limits[not largest])
-    writes = [(best, kept), (Lowered(type, number=0), kept)]
-    return generic([(x.stored(), range(x.rank))], writes, keep_first, x.rank)[1]
-
-
 def _matmul(type: TensorType, left: Lowered, right: Lowered) -> Lowered:
     batch = (math.prod(type.shape[:-2]),) if len(type.shape) > 2 else ()
     product = TensorType(type.dtype, batch + type.shape[-2:])
+    # A transpose fused in on the right would be redone for every few rows of the result.
+    right = fenced(right) if type.shape[-2] >= _FEWEST_SHARING_ROWS else right
     operands = [reshape(x, batch + x.type.shape[-2:]).value for x in (left, right)]
     builder = linalg.batch_matmul if batch else linalg.matmul
     return reshape(Lowered(product, builder(*operands, outs=[filled(0, product)])), type.shape)
@@ -221,8 +215,6 @@ TENSOR_RULES: dict[str, Callable[..., Lowered]] = {
     "prod": partial(_reduce, 1, operator.mul),
     "max": partial(_extreme, True),
     "min": partial(_extreme, False),
-    "argmax": partial(_position_of, True),
-    "argmin": partial(_position_of, False),
     "cumsum": _cumsum,
     "matmul": _matmul,
     "conv": _conv,

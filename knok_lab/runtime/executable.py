@@ -11,7 +11,7 @@ import iree.runtime as iree
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from knok_lab.compiler.costs import estimated_seconds
+from knok_lab.compiler.costs import estimated_seconds, repays_threads
 from knok_lab.compiler.program import ENTRY, Program
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.errors import KnokError, RunError
@@ -19,7 +19,6 @@ from knok_lab.ir.types import Array, TensorType, bf16, i32
 from knok_lab.primitives.elementwise import range_error
 from knok_lab.runtime.devices import device_for
 
-_THREADS_REPAY_SECONDS = 80e-6  # waking the thread pool costs about half of this
 _INTERRUPTIBLE_SECONDS = 0.05
 _ALIGNMENT = 16
 
@@ -44,6 +43,7 @@ class Executable:
         function = program.function
         self._program, self._bytecode = program, program.module.bytecode
         self._seconds = estimated_seconds(function)
+        self._wants_threads = repays_threads(function)
         explicit = len(function.parameters) - len(program.weights)
         self._inputs = [value.type for value in function.parameters[:explicit]]
         self._outputs = [value.type for value in function.results]
@@ -54,7 +54,7 @@ class Executable:
     def _load(self) -> None:
         self._process = os.getpid()
         # The thread pool does not survive a fork.
-        threaded = self._seconds > _THREADS_REPAY_SECONDS and self._process == _STARTED_IN
+        threaded = self._wants_threads and self._process == _STARTED_IN
         self.driver = "local-task" if threaded else "local-sync"
         device = device_for(self.driver)
         self._lock = threading.Lock()
@@ -93,7 +93,7 @@ class Executable:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """`arrays` already have the parameters' types."""
-        if self._seconds > _THREADS_REPAY_SECONDS and self._process != os.getpid():
+        if self._wants_threads and self._process != os.getpid():
             self._load()
         inputs, outputs = _List(len(arrays) + len(self._weights)), _List(len(self._readers) + 1)
         for borrow, array in zip(self._borrowers, arrays):  # noqa: B905 (strict is slower)

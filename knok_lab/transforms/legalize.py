@@ -3,8 +3,10 @@
 import math
 
 from knok_lab.ir.nodes import Function
-from knok_lab.ir.types import DType, f32, f64
-from knok_lab.language.operands import cast, constant, reshaped
+from knok_lab.ir.types import DType, f32, f64, i32, i64
+from knok_lab.language.operands import cast, constant, reshaped, widened
+from knok_lab.language.ops.elementwise import isnan, where
+from knok_lab.language.ops.reductions import reduced
 from knok_lab.language.ops.shapes import moveaxis, replaced, sliced
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import bind
@@ -115,11 +117,24 @@ def multiply_out_powers(x: Tensor) -> Tensor | None:
     return result
 
 
+def search_in_two_passes(x: Tensor) -> Tensor | None:
+    """Find the extreme, then its first place. Unlike one pass that tracks both, each vectorizes."""
+    if x.op not in ("argmax", "argmin"):
+        return None
+    values, axis = widened(x.operands[0]), x.attributes["axis"]
+    size = values.shape[axis]
+    is_extreme = values == reduced(x.op.removeprefix("arg"), values, axis, keepdims=True)
+    places = cast(bind("iota", size=size), i32 if size <= i32.limits[1] else i64)
+    places = reshaped(places, replaced((1,) * values.ndim, axis, size))
+    return cast(reduced("min", where(is_extreme | isnan(values), places, size), axis), i64)
+
+
 RULES: tuple[Rule, ...] = (
     drop_stop_gradient,
     drop_empty,
     simplify.fold_constants,
     simplify.merge_reshapes,
+    search_in_two_passes,
     widen_halves,
     widen_running_sums,
     split_long_sums,

@@ -78,7 +78,7 @@ def softmax(x: Operand, axis: Axes = -1) -> Tensor:
     """Exponentials along `axis`, scaled to sum to one."""
     (x,) = floats(x)
     weights = exp(_shifted(x, axis))
-    return cast(weights / sum(weights, axis, keepdims=True), x.dtype)
+    return cast(weights * (1 / sum(weights, axis, keepdims=True)), x.dtype)
 
 
 @composite
