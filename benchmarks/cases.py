@@ -44,8 +44,12 @@ CASES = (
     Case("softmax 512x1024", ((512, 1024),), lambda m, x: m.softmax(x)),
     Case("transpose 512x256", ((512, 256),), lambda m, x: x.T),
     Case("MLP 64x128x256x64", ((64, 128), (128, 256), (256,), (256, 64), (64,)), _mlp),
-    Case("conv 8x32x32x3, 3x3 to 16", ((8, 32, 32, 3), (3, 3, 3, 16)), lambda m, *xs: m.conv2d(*xs)),
-    Case("conv 58x58x64, 3x3 to 64", ((1, 58, 58, 64), (3, 3, 64, 64)), lambda m, *xs: m.conv2d(*xs)),
+    Case(
+        "conv 8x32x32x3, 3x3 to 16", ((8, 32, 32, 3), (3, 3, 3, 16)), lambda m, *xs: m.conv2d(*xs)
+    ),
+    Case(
+        "conv 58x58x64, 3x3 to 64", ((1, 58, 58, 64), (3, 3, 64, 64)), lambda m, *xs: m.conv2d(*xs)
+    ),
     Case("matmul 1024", ((1024, 1024),) * 2, lambda m, a, b: a @ b),
     Case("layer norm 1024x768", ((1024, 768), (768,), (768,)), lambda m, *xs: m.layer_norm(*xs)),
     Case("attention 8x256x64", ((8, 256, 64),) * 3, lambda m, *xs: m.attention(*xs)),

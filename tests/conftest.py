@@ -4,6 +4,8 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from knok_lab.workers import compiler_worker
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
@@ -39,3 +41,24 @@ def notebook():
     shell.run_line_magic("config", "KnokMagics.target = 'cpu'")
     shell.run_cell("import numpy as np")
     return Notebook(shell)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """The jobs that are sent to the compiler's worker."""
+    jobs, call = [], compiler_worker.call
+    monkeypatch.setattr(compiler_worker, "call", lambda *job: jobs.append(job[0]) or call(*job))
+    return jobs
+
+
+@pytest.fixture
+def snapshot(request):
+    """Compares text with a file beside the tests. UPDATE_SNAPSHOTS=1 rewrites the file first."""
+
+    def compare(name, text):
+        path = request.path.parent / name
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            path.write_text(text, encoding="utf-8")
+        assert text == path.read_text(encoding="utf-8")
+
+    return compare

@@ -79,7 +79,10 @@ def random_source(random, dtype, most_steps=10):
         if shape is not None:
             shapes[f"v{len(lines)}"] = shape
             lines.append(f"    v{len(lines)} = {step}")
-    results = [list(shapes)[-1], *(random.choice(list(shapes)) for _ in range(random.randint(0, 3)))]
+    results = [
+        list(shapes)[-1],
+        *(random.choice(list(shapes)) for _ in range(random.randint(0, 3))),
+    ]
     return "\n".join([*lines, f"    return {', '.join(results)}"])
 
 

@@ -14,7 +14,6 @@ from functools import cache, partial
 import numpy as np
 
 from knok_lab.analysis.comparison import agree, distance, wide
-from knok_lab.compiler.costs import summed_terms
 from knok_lab.ir.errors import RangeError
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array, DType, Shape, f16
@@ -22,6 +21,7 @@ from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
 from knok_lab.primitives.evaluator import Apply, apply_primitive, evaluate
 from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
+from knok_lab.primitives.terms import summed_terms
 
 _MOST_TRIALS = 40
 _MARGIN = 2

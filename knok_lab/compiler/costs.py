@@ -1,10 +1,9 @@
 """What a function costs to run, estimated from its IR."""
 
-import math
-
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
+from knok_lab.primitives.terms import summed_terms
 
 # Of one core of a recent laptop. Only the order of magnitude matters.
 _PRODUCT_FLOPS_PER_SECOND = 80e9
@@ -16,20 +15,6 @@ _WAKING_SECONDS = 110e-6
 _HANDING_SECONDS = 25e-6
 
 _FREE = ("constant", "broadcast")  # neither NumPy nor IREE stores these
-
-
-def summed_terms(node: Node) -> int:
-    """How many terms are combined into each element of the result."""
-    if node.op == "matmul":
-        return node.operands[0].type.shape[-1]
-    if node.op == "conv":
-        return math.prod(node.operands[1].type.shape[:3])
-    if node.op == "cumsum":
-        return int(node.type.shape[node.attributes["axis"]])
-    if node.op == "scatter":
-        return node.operands[1].type.size if node.attributes["add"] else 1
-    is_reduction = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "reduction"
-    return node.operands[0].type.size // max(1, node.type.size) if is_reduction else 1
 
 
 def flops(node: Node) -> int:

@@ -4,7 +4,7 @@ import ctypes
 import io
 import json
 import sys
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir

@@ -9,7 +9,7 @@ import numpy as np
 
 from knok_lab.ir.errors import TargetError, unknown_choice
 from knok_lab.ir.nodes import Function
-from knok_lab.ir.types import DType, bf16, f16
+from knok_lab.ir.types import DType, bf16, f16, f64
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def _local(backend: str) -> tuple[str, ...]:
 
 TARGETS = {
     "cpu": Target("cpu", "llvm-cpu", (*_local("llvm-cpu"), "--iree-llvmcpu-target-cpu=host")),
-    "vmvx": Target("vmvx", "vmvx", _local("vmvx"), lacks=(f16, bf16)),
+    "vmvx": Target("vmvx", "vmvx", _local("vmvx"), lacks=(f16, bf16, f64)),
 }
 _BY_ANY_NAME = TARGETS | {target.backend: target for target in TARGETS.values()}
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from knok_lab.compiler.costs import flops, summed_terms
+from knok_lab.compiler.costs import flops
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.nodes import Function, Node
+from knok_lab.primitives.terms import summed_terms
 
 _ALWAYS = (
     "--iree-input-type=none",

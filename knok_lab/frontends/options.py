@@ -70,17 +70,14 @@ def parse_options(line: str, default_target: str) -> argparse.Namespace:
         find_target(word)
         if (word := options.show) not in VIEWS:
             raise unknown_choice("view", word, VIEWS)
-        if (word := options.output) is not None:
-            _check_output(options)
+        word = options.output
+        if word is not None and (not word.isidentifier() or keyword.iskeyword(word)):
+            raise OptionError(f"{word!r} is not a variable name", "Write -o result.")
+        if word and options.no_run:
+            word = "--no-run"
+            raise OptionError("-o needs a run to take its result from", "Drop -o or --no-run.")
     except OptionError as error:
         raise error.at(locate(line, word)) from None
     except ValueError as error:  # from shlex
         raise OptionError(f"cannot read the options: {error}", _usage(), locate(line)) from None
     return options
-
-
-def _check_output(options: argparse.Namespace) -> None:
-    if not options.output.isidentifier() or keyword.iskeyword(options.output):
-        raise OptionError(f"{options.output!r} is not a variable name", "Write -o result.")
-    if options.no_run:
-        raise OptionError("-o needs a run to take its result from", "Drop -o or --no-run.")

@@ -127,6 +127,8 @@ def operand_texts(span: Span, count: int) -> list[str | None]:
             parts = [left, right]
         case ast.Call(ast.Attribute(receiver), arguments) if len(arguments) + 1 == count:
             parts = [receiver, *arguments]
+        case ast.Call(ast.Attribute(_, "reshape" | "transpose" | "permute")):
+            parts = []  # the method takes its sizes one by one, so they are not the operands
         case ast.Call(_, arguments):
             parts = arguments
         case _:

@@ -60,8 +60,7 @@ def _from_numpy(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs.setdefault("axis", 0)
     function = OPS.get(_NUMPY_NAMES.get(name, name))
     if function is None:
-        hint = nearest(name, OPS) or "docs/ops.md lists the ops."
-        raise SourceError(f"np.{name} does not work on tensors", hint)
+        raise SourceError(f"np.{name} does not work on tensors", "docs/ops.md lists the ops.")
     return function(*args, **kwargs)
 
 

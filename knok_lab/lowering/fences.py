@@ -14,6 +14,7 @@ from knok_lab.primitives import PRIMITIVES
 _Axes: TypeAlias = tuple[Hashable, ...]
 
 _MOST_FOLLOWED = 8  # no kernel holds more reductions, and the walk stays linear
+_LONGEST_CHAIN = 240
 
 
 def _through(node: Node, place: int, axes: _Axes) -> _Axes | None:
@@ -59,4 +60,17 @@ def read_two_ways(function: Function) -> set[Value]:
         for source in list(own)[:-_MOST_FOLLOWED]:
             found.add(source)
             del own[source]
+    return found
+
+
+def chain_ends(function: Function) -> set[Value]:
+    """Values that cut long chains short. IREE's time for one kernel grows with its square."""
+    found = set()
+    lengths: dict[Value, int] = {}
+    for node in function.nodes:
+        if node.op in PRIMITIVES and PRIMITIVES[node.op].family in ("elementwise", "movement"):
+            length = 1 + max(lengths.get(operand, 0) for operand in node.operands)
+            lengths[node.result] = length % _LONGEST_CHAIN
+            if length == _LONGEST_CHAIN:
+                found.add(node.result)
     return found

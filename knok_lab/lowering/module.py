@@ -13,7 +13,7 @@ from iree.compiler.dialects import func
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering.elements import ELEMENT_RULES
-from knok_lab.lowering.fences import read_two_ways
+from knok_lab.lowering.fences import chain_ends, read_two_ways
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
 from knok_lab.lowering.tensors import Lowered, each, fenced, generic, tensor_type
@@ -50,7 +50,7 @@ class _Emitter:
 
     def emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         values = dict(zip(function.parameters, arguments, strict=True))
-        addends, hazards = _addends(function), read_two_ways(function)
+        addends, hazards = _addends(function), read_two_ways(function) | chain_ends(function)
         for node in function.nodes:
             operands = [values[operand] for operand in node.operands]
             apart = fenced if self.numbers[node] in self.unfused else lambda x: x

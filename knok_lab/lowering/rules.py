@@ -29,7 +29,6 @@ from knok_lab.lowering.tensors import (
     with_standard_body,
 )
 
-
 _FEWEST_SHARING_ROWS = 16
 
 

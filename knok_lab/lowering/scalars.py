@@ -88,10 +88,10 @@ class Scalar:
     __rshift__ = _binary(None, arith.shrui)
     __lt__ = _comparison("OLT", "slt", "ult")
     __le__ = _comparison("OLE", "sle", "ule")
-    __gt__ = _comparison("OGT", "sgt", "ugt")
-    __ge__ = _comparison("OGE", "sge", "uge")
+    # VMVX gets the other predicates wrong for NaN, so they are made from these three.
+    __gt__ = _reflected(__lt__)
+    __ge__ = _reflected(__le__)
     equals = _comparison("OEQ", "eq", "eq")
-    differs = _comparison("UNE", "ne", "ne")
     maximum = _binary(arith.maximumf, arith.maxsi)
     minimum = _binary(arith.minimumf, arith.minsi)
 
@@ -103,6 +103,9 @@ class Scalar:
 
     def __invert__(self) -> "Scalar":
         return self ^ -1
+
+    def differs(self, other: Any) -> "Scalar":
+        return ~self.equals(other)
 
     def rint(self) -> "Scalar":
         return self.apply(math.roundeven)

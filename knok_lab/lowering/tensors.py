@@ -105,7 +105,7 @@ def each(type: TensorType, reads: Sequence[Access], body: Callable[..., Scalar])
 
 def fenced(x: Lowered) -> Lowered:
     """`x`, but IREE will not fuse what makes it with what reads it. This costs nothing to run."""
-    if x.built is None:
+    if x.built is None or isinstance(x.built, ir.BlockArgument):
         return x
     return Lowered(x.type, iree_tensor_ext.compute_barrier_start(x.built.type, x.built, []))
 

@@ -13,6 +13,7 @@ from knok_lab.language.tracer import bind
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
+from knok_lab.primitives.terms import summed_terms
 from knok_lab.transforms import simplify
 from knok_lab.transforms.rewriter import Policy, Rule, rewrite
 
@@ -52,14 +53,10 @@ def widen_halves(x: Tensor) -> Tensor | None:
 
 def widen_running_sums(x: Tensor) -> Tensor | None:
     """These add one term after another, and cannot be split as a plain sum can."""
-    match x.op, x.operands:
-        case "cumsum", _:
-            terms = x.shape[x.attributes["axis"]]
-        case "scatter", (_, rows, _) if x.attributes["add"]:
-            terms = rows.size
-        case _:
-            return None
-    return _computed_in(x, f64) if x.dtype is f32 and terms > LONGEST_PLAIN_SUM else None
+    if x.node is None or x.dtype is not f32 or x.op not in ("cumsum", "scatter", "conv"):
+        return None
+    longest = LONGEST_PLAIN_PRODUCT if x.op == "conv" else LONGEST_PLAIN_SUM
+    return _computed_in(x, f64) if summed_terms(x.node) > longest else None
 
 
 def _in_blocks(x: Tensor, axis: int, longest: int) -> tuple[Tensor, Tensor]:

@@ -2,16 +2,19 @@
 
 import html
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _FONT = "Helvetica,Arial,sans-serif"
 _LONGEST_LINE = 44
 _FINE_LAYOUT_BOXES = 250
+_MOST_CROSSED_ROWS = 150
 # fill and outline, from the Okabe-Ito palette, which colour-blind readers can tell apart
 _COLOURS = {
     "input": ("#e1f0fa", "#0072b2"),
     "weight": ("#f1f1f1", "#8c8c8c"),
+    "echo": ("#ffffff", "#d5dae0"),
     "op": ("#ffffff", "#8a94a0"),
     "call": ("#fdf1dc", "#d08c00"),
     "backward": ("#f9e8f1", "#b85c90"),
@@ -64,8 +67,42 @@ def _statements(items: Iterable[Box | Cluster], path: str) -> Iterable[str]:
             yield "}"
 
 
-def write_dot(items: Sequence[Box | Cluster], edges: Iterable[Edge]) -> str:
-    statements = list(_statements(items, ""))
+def _boxes(items: Iterable[Box | Cluster]) -> Iterable[Box]:
+    for item in items:
+        yield from [item] if isinstance(item, Box) else _boxes(item.items)
+
+
+def _with_echoes(
+    items: Sequence[Box | Cluster], edges: Sequence[Edge]
+) -> tuple[list[Box], list[Edge]]:
+    """The longest edges start from a copy of their source's title instead.
+
+    Graphviz lays out a hidden node for every row that an edge crosses. A weight that is read in
+    each of 600 steps would take it minutes.
+    """
+    rows: dict[int, int] = defaultdict(int)
+    for source, goal, _ in sorted(edges, key=lambda edge: edge[1]):
+        rows[goal] = max(rows[goal], rows[source] + 1)
+    fed = {goal for _, goal, _ in edges}
+    for source, goal, _ in sorted(edges, key=lambda edge: -rows[edge[1]]):
+        if source not in fed:  # it sinks to just above its first reader
+            rows[source] = rows[goal] - 1
+    titles = {box.id: box.title for box in _boxes(items)}
+    echoes: list[Box] = []
+    kept, crossed, first_free = list(edges), 0, max(titles, default=0) + 1
+    for place, (source, goal, text) in sorted(
+        enumerate(edges), key=lambda pair: rows[pair[1][1]] - rows[pair[1][0]]
+    ):
+        crossed += (rows_crossed := rows[goal] - rows[source] - 1)
+        if crossed > _MOST_CROSSED_ROWS and rows_crossed > 1:
+            echoes.append(Box(first_free + len(echoes), "echo", f"↑ {titles[source]}"))
+            kept[place] = echoes[-1].id, goal, text
+    return echoes, kept
+
+
+def write_dot(items: Sequence[Box | Cluster], edges: Sequence[Edge]) -> str:
+    echoes, edges = _with_echoes(items, edges)
+    statements = list(_statements([*items, *echoes], ""))
     hurry = "splines=line nslimit=1 nslimit1=1 mclimit=0.2"
     return "\n".join(
         [

@@ -1,0 +1,86 @@
+"""The card's picture and markup, without a browser."""
+
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+from helpers import normal
+
+import knok_lab as kl
+from knok_lab.views.card import as_document, as_html, as_page
+from knok_lab.views.dot import Box, write_dot
+from knok_lab.views.layout import to_svg
+
+
+def finished_card(graph):
+    job = graph.job({}, {})
+    job.complete(card := job.draw())
+    return card
+
+
+def boxes(svg):
+    """The lines of text in each box."""
+    groups = ElementTree.fromstring(svg).iterfind(".//{*}g[@id]")
+    found = (group for group in groups if group.get("id").startswith("box"))
+    return [[text.text for text in box.iterfind(".//{*}text")] for box in found]
+
+
+def test_the_picture_has_the_users_names_and_types_with_composites_folded(notebook):
+    notebook.graph("""
+def graph(node: f32[2, 3], edge: f32[3]):
+    größe = node + edge
+    subgraph = softmax(größe * 2)
+    return subgraph""")
+    card = finished_card(notebook["graph"])
+    assert sorted(boxes(card.svg)) == [
+        ["edge", "f32[3]"],
+        ["größe", "add", "f32[2, 3]"],
+        ["node", "f32[2, 3]"],
+        ["result"],
+        ["subgraph", "softmax", "f32[2, 3]"],
+        ["× 2", "f32[2, 3]"],
+    ]
+    assert card.status == "matches reference" and "func.func @graph(" in card.mlir
+
+
+@pytest.mark.parametrize("text", ['"]; a -> b', "<b>&amp;</b>", r"\N \G \\", "]", "{a|b} <p>"])
+def test_text_stays_text_in_dot(text):
+    assert boxes(to_svg(write_dot([Box(1, "op", text, [text])], []))) == [[text, text]]
+
+
+def test_names_stay_text_in_mlir_and_html():
+    def function(x: kl.f32["</script><i>"]):
+        return x * 2  # <img src=x onerror=alert(1)>
+
+    function.__name__ = 'größe"(<i>'
+    graph = kl.graph(function)
+    card = finished_card(graph)
+    assert card.status == "matches reference" and '@"gr\\C3\\B6\\C3\\9Fe\\22(<i>"' in card.mlir
+    for markup in (as_html(card), as_page(card, {})):
+        assert "<i>" not in markup and "<img src=x" not in markup
+
+
+def test_every_stage_has_a_picture_of_its_own_ops(notebook):
+    notebook.graph("def g(x: f32[4, 4]):\n    return relu(x @ x)")
+    job = notebook["g"].job({}, {})
+    for stage, op in (("input", "linalg.matmul"), ("flow", "flow.dispatch"), ("vm", "vm.call")):
+        assert op in [lines[0] for lines in boxes(job.stage(stage)["svg"])]
+
+
+def test_weights_and_large_results_are_not_saved_with_the_card():
+    weights = normal(1000, 1000)
+
+    @kl.graph
+    def g(x: kl.f32[1000, 1000]):
+        return x * weights
+
+    card = finished_card(g)
+    assert len(as_html(card)) + len(json.dumps(as_document(card))) < 100_000
+
+
+def test_a_saved_page_loads_nothing_from_the_network(notebook, tmp_path):
+    notebook.graph("def g(x: f32[4]):\n    return -x")
+    notebook["g"].save_html(tmp_path / "g.html")
+    page = (tmp_path / "g.html").read_text(encoding="utf-8")
+    assert "vm.module" in page and not re.search(r"(src|href)=\W*http", page)

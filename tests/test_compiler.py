@@ -1,0 +1,142 @@
+"""The stages, the cache and the worker process."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+from helpers import graph_for, normal
+
+import knok_lab as kl
+from knok_lab.compiler import cache, program
+from knok_lab.workers import compiler_worker
+
+X = normal(4)
+# Each sine is a few hundred operations, so this keeps the compiler busy for many seconds.
+SLOW = "def slow(x: f64[64]):\n    for k in range(200):\n        x = sin(x) + k\n    return x"
+
+
+def fresh(scale=2.0):
+    return graph_for(lambda x: kl.exp(x) * scale, X)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("KNOK_LAB_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def test_every_stage_is_mlir_of_its_own():
+    texts = {stage: fresh().mlir(stage) for stage in program.STAGES}
+    marks = {"input": "linalg.generic", "flow": "flow.dispatch", "stream": "stream.cmd.execute"}
+    marks |= {"executable-targets": "llvm.func", "hal": "hal.command_buffer", "vm": "vm.module"}
+    assert all(mark in texts[stage] for stage, mark in marks.items())
+    with pytest.raises(kl.OptionError, match="Did you mean flow"):
+        fresh().mlir("flwo")
+
+
+def test_the_kernel_never_imports_the_compiler_or_graphviz():
+    code = """
+import sys, knok_lab as kl
+@kl.graph
+def g(x: kl.f32): return -x
+assert g(1) == -1 and g.mlir() and not {"iree.compiler", "pygraphviz", "IPython"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
+
+
+def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, compiles, monkeypatch):
+    def compiled(graph):
+        before = len(list(folder.iterdir()))
+        graph(X)
+        return len(list(folder.iterdir())) - before
+
+    assert [compiled(fresh()), compiled(fresh()), compiled(fresh(3.0))] == [1, 0, 1]
+    assert compiles == ["compile_module"] * 2
+    assert compiled(fresh().to("cpu", ["--iree-opt-level=O1"])) == 1
+    for fact in ("host_cpu", "_toolchain"):
+        monkeypatch.setattr(program, fact, lambda: "another")
+        assert compiled(fresh()) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-1] + b"?"])
+def test_a_damaged_entry_is_compiled_again(folder, compiles, damage):
+    expected = fresh()(X)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    for _ in range(2):
+        assert (fresh()(X) == expected).all()
+    assert len(compiles) == 2
+
+
+def test_the_cache_drops_its_least_recently_used_entries_and_nothing_else(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 3500)
+    (folder / "notes.txt").write_bytes(bytes(9000))
+    for age, key in enumerate("abc"):
+        cache.store(key, bytes(1000))
+        os.utime(folder / f"{key}.knokcache", (age, age))
+    cache.load("a")
+    cache.store("d", bytes(1000))
+    assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
+
+
+def test_an_unusable_cache_folder_only_costs_time(folder, monkeypatch):
+    (folder / "file").touch()
+    monkeypatch.setenv("KNOK_LAB_CACHE", str(folder / "file"))
+    kl.assert_close(fresh()(X), fresh().reference(X))
+
+
+def test_several_processes_share_the_cache(folder):
+    code = """
+from knok_lab.compiler import cache
+cache.MOST_BYTES = 300_000
+for n in range(300):
+    cache.store(str(n % 7), bytes([n % 7]) * 100_000)
+    assert cache.load(str(n % 5)) in (None, bytes([n % 5]) * 100_000)
+"""
+    processes = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+
+
+def test_a_compiler_crash_is_an_error_and_the_next_compile_works(folder):
+    with pytest.raises(kl.CompileError, match="the compiler crashed"):
+        fresh().to("cpu", ["--iree-llvmcpu-target-cpu=no-such-processor"])(X)
+    compiler_worker.start().send_signal(signal.SIGSEGV)
+    kl.assert_close(fresh()(X), fresh().reference(X))
+
+
+def test_a_malformed_pass_pipeline_is_an_error(folder):
+    with pytest.raises(kl.KnokError, match="no-such-pass"):
+        fresh().to("cpu", ["--iree-preprocessing-pass-pipeline=builtin.module(no-such-pass)"])(X)
+
+
+def test_interrupt_ends_a_compile_and_keeps_the_notebook(notebook, capsys):
+    notebook.run("kept = 1")
+    worker = compiler_worker.start()
+    threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        notebook.graph(SLOW, "")
+    assert worker.poll() == -signal.SIGKILL and "cpu · interrupted" in capsys.readouterr().out
+    notebook.graph("def g(x: f32 = 2):\n    return x + kept + 0.25", "-o y")
+    assert notebook["y"] == 3.25
+
+
+def test_workers_start_with_the_extension_and_die_with_a_killed_kernel():
+    code = f"""
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+shell.run_line_magic("load_ext", "knok_lab")
+print(flush=True)
+shell.run_cell_magic("knok_graph", "", {SLOW!r})
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as kernel:
+        kernel.stdout.readline()
+        workers = psutil.Process(kernel.pid).children()
+        time.sleep(2)
+        kernel.kill()
+    _, alive = psutil.wait_procs(workers, timeout=5)
+    assert len(workers) == 2 and all(w.status() == psutil.STATUS_ZOMBIE for w in alive)

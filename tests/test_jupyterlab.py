@@ -1,0 +1,123 @@
+"""The card in real JupyterLab. SCREENSHOTS=folder keeps pictures of it."""
+
+import os
+
+import nbformat
+import pytest
+from lab import Lab, find_browser, open_browser, start_server
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
+from test_compiler import SLOW
+
+pytestmark = pytest.mark.skipif(
+    not find_browser() and "CI" not in os.environ, reason="Chromium is not installed"
+)
+
+LAYER = "%%knok_graph\ndef layer(x: f32[8, 16], w: f32[16, 4]):\n    h = x @ w\n    return relu(h)"
+
+
+@pytest.fixture(scope="module")
+def server_and_browser(tmp_path_factory):
+    with start_server(tmp_path_factory.mktemp("lab")) as server, open_browser() as browser:
+        yield server, browser
+
+
+@pytest.fixture
+def lab(server_and_browser, request):
+    server, browser = server_and_browser
+    page = browser.new_page(viewport={"width": 1180, "height": 1400})
+    yield Lab(server, page)
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{request.node.name}.png")
+    page.close()
+
+
+def test_the_tour_runs_to_its_end(lab):
+    lab.open("tour.ipynb")
+    lab.command("notebook:run-all-cells")
+    expect(lab.text).to_contain_text("All 599 compiled predictions equal NumPy's")
+    expect(lab.cards.locator(".knok-good")).to_have_text(["✓ matches reference"] * 4)
+    expect(lab.saved_cards).to_have_count(0)
+    expect(lab.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
+
+
+def test_the_live_card(lab):
+    lab.create("live.ipynb", "%load_ext knok_lab", LAYER)
+    lab.command("notebook:run-all-cells")
+    card = lab.cards
+    expect(card).to_contain_text("matches reference")
+    expect(card.locator(".knok-code .knok-op", has_text="linalg.matmul")).to_be_visible()
+
+    picture = card.locator("svg")
+    before = picture.bounding_box()
+    card.locator(".knok-picture").drag_to(
+        card.locator(".knok-picture"), source_position={"x": 9, "y": 9}
+    )
+    assert picture.bounding_box()["x"] > before["x"] + 50
+    card.get_by_title("Zoom in").click()
+    assert picture.bounding_box()["width"] == pytest.approx(before["width"] * 1.25, rel=0.01)
+
+    card.get_by_role("tab", name="Result").click()
+    expect(card).to_contain_text("generated, standard normal")
+    card.get_by_role("tab", name="Timing").click()
+    expect(card).to_contain_text("than NumPy")
+    card.get_by_role("tab", name="MLIR").click()
+    card.get_by_label("Stage").select_option("hal")
+    expect(card.locator(".knok-code")).to_contain_text("llvm-cpu")
+    expect(card.locator("svg")).to_contain_text("hal.command_buffer")
+
+    card.get_by_label("Target").select_option("vmvx")
+    expect(card.locator(".knok-code")).to_contain_text("vmvx-bytecode")
+    expect(card).to_contain_text("matches reference")
+
+
+def test_the_picture_comes_first_and_interrupt_keeps_the_kernel(lab):
+    lab.create("slow.ipynb", "%load_ext knok_lab\nkept = 41", f"%%knok_graph\n{SLOW}", "kept + 1")
+    lab.page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    expect(lab.cards).to_contain_text("compiling")
+    expect(lab.cards.locator("svg")).to_contain_text("sin")
+    lab.command("notebook:interrupt-kernel")
+    expect(lab.cards).to_contain_text("interrupted")
+    lab.page.locator(".jp-CodeCell .cm-content").last.click()
+    lab.command("notebook:run-cell")
+    expect(lab.page.locator(".jp-OutputArea-executeResult")).to_contain_text("42")
+
+
+def expect_a_whole_saved_card(page):
+    card = page.locator(".knok-saved:visible")
+    for text in ("matches reference", "0 NaN", "middle half"):
+        expect(card).to_contain_text(text)
+    assert card.get_by_alt_text("the graph").evaluate("image => image.naturalWidth") > 50
+    expect(page.get_by_text("model not found").locator("visible=true")).to_have_count(0)
+
+
+def test_a_saved_card_shows_after_a_restart_untrusted_and_through_nbconvert(lab):
+    lab.create("saved.ipynb", "%load_ext knok_lab", LAYER)
+    lab.command("notebook:run-all-cells")
+    expect(lab.cards).to_contain_text("matches reference")
+    lab.save()
+    lab.stop_kernel()
+    lab.open("saved.ipynb")
+    expect_a_whole_saved_card(lab.page)
+
+    notebook = nbformat.read(lab.folder / "saved.ipynb", 4)
+    notebook.cells[0].source += "  # edited elsewhere, so the signature no longer fits"
+    nbformat.write(notebook, lab.folder / "untrusted.ipynb")
+    lab.open("untrusted.ipynb")
+    assert not lab.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
+    expect_a_whole_saved_card(lab.page)
+
+    page = lab.page.context.browser.new_page(offline=True)
+    page.set_content(HTMLExporter().from_notebook_node(notebook)[0])
+    expect_a_whole_saved_card(page)
+    page.close()
+
+
+def test_an_exported_page_is_explorable_offline(lab, notebook, tmp_path):
+    notebook.run(LAYER)
+    notebook["layer"].save_html(tmp_path / "layer.html")
+    lab.page.context.set_offline(True)
+    lab.page.goto((tmp_path / "layer.html").as_uri())
+    lab.cards.get_by_role("tab", name="MLIR").click()
+    lab.cards.get_by_label("Stage").select_option("flow")
+    expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")

@@ -1,0 +1,186 @@
+"""Each case here is one that IREE, as it comes, gets wrong or crashes on."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import graph_for, normal, run
+from scipy import special
+
+import knok_lab as kl
+
+F32, F64, BF16 = np.float32, np.float64, ml_dtypes.bfloat16
+
+
+def exactly(actual, expected):
+    kl.assert_close(actual, np.asarray(expected), rtol=0, atol=0)
+
+
+def test_f64_is_not_computed_in_f32():
+    exactly(run(lambda x: (x + 1e-12) - 1, F64(1)), (1 + 1e-12) - 1)
+
+
+def sweep(dtype):
+    """Numbers of every size and both signs, and many of ordinary size."""
+    generator = np.random.default_rng(0)
+    info = np.finfo(dtype)
+    sizes = 2.0 ** generator.uniform(info.minexp + 2, info.maxexp - 1, 3000)
+    ordinary = [generator.uniform(-reach, reach, 2000) for reach in (1, 8, 100, 700)]
+    near = [1 + generator.normal(size=500) * 1e-4, np.arange(1, 500) * np.pi / 2]
+    return np.concatenate([sizes, -sizes, *ordinary, *near, [1e-30, 1e6, 1e10]]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype):
+    names = [
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log1p",
+        "log2",
+        "log10",
+        "sin",
+        "cos",
+        "tan",
+        "tanh",
+        "erf",
+    ]
+    x, info = sweep(dtype), np.finfo(dtype)
+    results = run(lambda x: tuple(getattr(kl, name)(x) for name in names), x)
+    errors = {}
+    for name, result in zip(names, results, strict=True):
+        with np.errstate(all="ignore"):
+            expected = getattr(np, name, special.erf)(x.astype(F64)).astype(dtype)
+        try:
+            kl.assert_close(result, expected, rtol=4 * info.eps, atol=info.tiny)
+        except AssertionError as error:
+            errors[name] = str(error)
+    assert not errors, errors
+
+
+@pytest.mark.parametrize("dtype", [F32, F64])
+def test_power_and_remainder_everywhere(dtype):
+    x, info = sweep(dtype), np.finfo(dtype)
+    y = np.random.default_rng(1).permutation(x)
+    powers, rests = run(lambda x, y: (abs(x) ** y, x % y), x, y)
+    with np.errstate(all="ignore"):
+        expected = (np.abs(x).astype(F64) ** y).astype(dtype)
+    kl.assert_close(powers, expected, rtol=4 * info.eps, atol=info.tiny)
+    kl.assert_close(rests, x % y, rtol=0, atol=info.tiny)
+
+
+def test_powers_at_the_edges():
+    exactly(run(lambda x, y: x**y, F32([-2, 0, 1, -2]), F32([2, 0, np.nan, 3])), [4, 1, 1, -8])
+    exactly(run(lambda x, y: x**y, np.int32([-2, 0, 3]), np.int32([3, 0, 19])), [-8, 1, 3**19])
+    with pytest.raises(kl.RangeError, match="negative power"):
+        run(lambda x, y: x**y, np.int32([2]), np.int32([-1]))
+
+
+@pytest.mark.parametrize("shape", [(10**7,), (10**7 + 19,), (3, 10**6 + 3), (10**6 + 3, 3)])
+def test_long_sums(shape):
+    axis = int(np.argmax(shape))
+    total = run(lambda x: x.sum(axis), np.full(shape, 0.1, F32))
+    kl.assert_close(total, np.full(total.shape, max(shape) * float(F32(0.1))), rtol=2e-5)
+
+
+def test_long_products_running_sums_and_scatters():
+    count = 1_000_003
+    x, expected = np.full(count, 0.1, F32), count * float(F32(0.1))
+
+    def totals(x, ones, rows):
+        images, kernel = x.reshape(1, 1, -1, 1), ones.reshape(1, -1, 1, 1)
+        convolved = kl.conv2d(images, kernel).reshape(())
+        return x @ ones, x.cumsum()[-1], kl.zeros(2).at[rows].add(x)[0], convolved
+
+    found = run(totals, x, np.ones(count, F32), np.zeros(count, np.int32))
+    kl.assert_close(np.array(found), np.full(4, expected), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+def test_16_bit_sums_do_not_stall(dtype):
+    ones = np.ones(10_000, dtype)
+    for total in run(lambda x: (x.sum(), x @ x, x.cumsum()[-1], x.mean() * 10_000), ones):
+        assert total == dtype(10_000)
+
+
+def test_rounding_to_bf16_is_kept():
+    x = normal(100)
+    exactly(run(lambda x: x.astype(kl.bf16).astype(kl.f32), x), x.astype(BF16).astype(F32))
+
+
+def test_nan_wins_in_maximum_and_argmax():
+    x = F32([1, np.nan, 3, np.nan] * 64)
+    larger, largest, place = run(lambda x: (kl.maximum(x, 2)[:4], x.max(), x.argmax()), x)
+    exactly(larger, [2, np.nan, 3, np.nan])
+    assert np.isnan(largest) and place == 1
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_division_never_traps(dtype):
+    least = np.iinfo(dtype).min
+    results = run(
+        lambda x, y: (x // y, x % y, x // 0, kl.ones(2, dtype) // 0),
+        dtype([7, least]),
+        dtype([0, -1]),
+    )
+    assert [result.tolist() for result in results] == [[0, least], [0, 0], [0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63), 2**63 - 1])
+def test_an_index_out_of_range_is_an_error_at_its_line(index):
+    @kl.graph
+    def g(x: kl.f32[5], safe: kl.i64[2], ids: kl.i64[2], places: kl.i64[2]):
+        first = x[safe]
+        second = x[ids]
+        return x.at[places].set(first + second)
+
+    x, good, bad = normal(5), [0, -5], [1, index]
+    for call in (g, g.reference):
+        with pytest.raises(kl.RangeError, match=r"second = x\[ids\]"):
+            call(x, good, bad, good)
+        with pytest.raises(kl.RangeError, match=r"x.at\[places\]"):
+            call(x, good, good, bad)
+        assert call(x, good, good, good)[0] == 2 * x[0]
+
+
+def test_a_product_of_no_terms():
+    exactly(run(lambda a, b: a @ b, normal(3, 0), normal(0, 2)), np.zeros((3, 2)))
+
+
+def test_subnormals_count_as_zero_and_check_says_so():
+    x = F32([1e-40, 1])
+    graph = graph_for(lambda x: x * 1e30, x)
+    report = graph.check(x)
+    assert graph(x)[0] == 0 and report.passed and "subnormal" in repr(report)
+
+
+def test_a_product_is_rounded_before_it_is_subtracted():
+    x = normal(100)
+    exactly(run(lambda a, b: a * a - b * b, x, x), np.zeros(100))
+
+
+FUSED_WRONGLY = {
+    "outer difference": lambda m, x: (s := m.max(x, axis=(1, 2)))[:, None] - s,
+    "outer product": lambda m, x: (s := m.sum(x * x, axis=2)[..., None]) @ s.mT,
+    "own transpose": lambda m, x: (s := x[0] / m.sum(m.abs(x[0]), axis=1)[:, None]) + s.T,
+    "strided read": lambda m, x: m.concatenate([(s := m.tanh(x[0]))[:, ::2], s], axis=1),
+    "gather from a stride": lambda m, x: x[1:, ::-2],
+}
+
+
+@pytest.mark.parametrize("size", [3, 64])
+@pytest.mark.parametrize("name", FUSED_WRONGLY)
+def test_fusion_keeps_values_whole(name, size):
+    x, function = normal(size, size, size), FUSED_WRONGLY[name]
+    kl.assert_close(run(lambda x: function(kl, x), x), function(np, x))
+
+
+def test_a_kernel_that_iree_cannot_generate_is_split():
+    def both(x):
+        negated = -kl.attention(x, x, x)
+        return kl.softmax(negated), kl.sin(negated)
+
+    x = normal(64, 256) / 4
+    assert graph_for(both, x).check(x).passed
+    probabilities, places = run(lambda x: (p := kl.softmax(x.T @ x), p.argmax(1)), x)
+    exactly(places, probabilities.argmax(1))
