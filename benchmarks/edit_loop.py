@@ -13,8 +13,8 @@ SMALL = "def layer(x: f32[64, 128], w: f32[128, 256], b: f32[256]):\n    return 
 
 def chain(steps, number):
     """Three nodes a step. `number` makes it a graph that has not been drawn or compiled."""
-    step = f"x = tanh(x @ w) + {number}.5"
-    return f"def chain(x: f32[8, 8], w: f32[8, 8]):\n    for _ in range({steps}):\n        {step}\n    return x"
+    loop = f"for _ in range({steps}):\n        x = tanh(x @ w) + {number}.5"
+    return f"def chain(x: f32[8, 8], w: f32[8, 8]):\n    {loop}\n    return x"
 
 
 def seconds(client, code):

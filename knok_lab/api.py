@@ -3,10 +3,12 @@
 from typing import Any
 
 from knok_lab.analysis.comparison import assert_close
+from knok_lab.differentiation import grad, value_and_grad
 from knok_lab.graphs import Graph, graph
 from knok_lab.ir import errors
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.vocabulary import VOCABULARY
+from knok_lab.runtime.variables import Variable
 from knok_lab.views.tensors import show
 
 PUBLIC: dict[str, Any] = {
@@ -14,6 +16,9 @@ PUBLIC: dict[str, Any] = {
     **{name: value for name, value in vars(errors).items() if name.endswith("Error")},
     "Graph": Graph,
     "Tensor": Tensor,
+    "Variable": Variable,
+    "grad": grad,
+    "value_and_grad": value_and_grad,
     "assert_close": assert_close,
     "graph": graph,
     "show": show,

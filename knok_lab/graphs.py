@@ -30,7 +30,10 @@ from knok_lab.language.signature import Sizes
 from knok_lab.language.tracer import state
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import measure
+from knok_lab.runtime.variables import Variable, require_writable, write_back
 from knok_lab.transforms.optimizer import optimize
+from knok_lab.transforms.rewriter import Rule
+from knok_lab.transforms.steps import Step
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -52,10 +55,19 @@ def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
 class Graph:
     """A typed tensor function. Call it on NumPy arrays, or from inside another graph."""
 
-    def __init__(self, definition: Definition, target: Target, flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        definition: Definition,
+        target: Target,
+        flags: Sequence[str] = (),
+        written: Definition | None = None,
+        rules: Sequence[Rule] = (),
+    ) -> None:
         self.definition = definition
         self.serial = next(SERIALS)
         self._target, self._flags = target, tuple(flags)
+        self._written, self._rules = written, tuple(rules)  # what `optimize` was given
+        self._writes = definition.signature.writes
         self._instances: dict[tuple[int, ...], Instance] = {}
         # By the shapes and types of arguments that have been found to need no conversion.
         self._ready: dict[tuple[Any, ...], Instance] = {}
@@ -83,27 +95,51 @@ class Graph:
         try:
             if state.trace is not None:
                 return self.definition.call(args, kwargs)
-            kinds = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args])
+            arrays: list[Any] = [x.contents if type(x) is Variable else x for x in args]
+            kinds = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arrays])
             instance = None if kwargs else self._ready.get(kinds)
-            arrays: Sequence[Array] = args
             if instance is None:
                 instance, arrays = self._bind(args, kwargs)
                 if kinds == tuple((x.shape, x.dtype) for x in arrays):
                     self._ready[kinds] = instance
+            if self._writes:
+                return self._finish(instance, instance.run, arrays, args, kwargs)
             results = instance.run(arrays)
         except KnokError as error:
             raise (error if state.trace else error.with_traceback(None)) from None
         layout = instance.function.layout
         return results[0] if layout == 0 else unflatten(layout, results)
 
+    def _finish(
+        self,
+        instance: Instance,
+        run: Callable[[Sequence[Array]], list[Array]],
+        arrays: Sequence[Array],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Run, and write to the caller's arguments."""
+        signature = self.definition.signature
+        if kwargs or len(args) < len(arrays):
+            args = signature.order(args, kwargs, writing=True)
+        require_writable(signature, args)
+        results = run(arrays)
+        write_back(signature, args, results)
+        return unflatten(instance.function.layout, results)
+
     def _instance(self, sizes: Mapping[str, int]) -> Instance:
         function = self.definition.function(sizes)
         key = tuple(sizes[name] for name in self.definition.signature.dimensions)
         if key not in self._instances:
-            self._instances[key] = Instance(function, self._target, self._flags)
+            written = self._written.function(sizes) if self._written else None
+            self._instances[key] = Instance(
+                function, self._target, self._flags, written, self._rules
+            )
         return self._instances[key]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Instance, list[Array]]:
+        args = [x.contents if isinstance(x, Variable) else x for x in args]
+        kwargs = {k: x.contents if isinstance(x, Variable) else x for k, x in kwargs.items()}
         arrays, sizes = self.definition.signature.bind(args, kwargs)
         return self._instance(sizes), arrays
 
@@ -117,7 +153,7 @@ class Graph:
         instance.require_memory("running", input_copies=2)
         return instance, build_inputs(plan, instance.flat)[0]
 
-    def _with(self, definition: Definition) -> "Graph":
+    def with_definition(self, definition: Definition) -> "Graph":
         return Graph(definition, self._target, self._flags)
 
     @property
@@ -128,23 +164,40 @@ class Graph:
 
     @without_library_frames
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The result from the NumPy evaluator, with no compiler."""
+        """The same call through the NumPy evaluator, with no compiler."""
         instance, arrays = self._bind(args, kwargs)
-        return unflatten(instance.function.layout, instance.reference(arrays))
+        return self._finish(instance, instance.reference, arrays, args, kwargs)
 
     @without_library_frames
     def to(self, target: str, flags: Sequence[str] | None = None) -> "Graph":
         """The same graph for another target, and with other extra IREE flags if given."""
-        return Graph(self.definition, find_target(target), self._flags if flags is None else flags)
+        flags = self._flags if flags is None else flags
+        return Graph(self.definition, find_target(target), flags, self._written, self._rules)
 
     @without_library_frames
     def specialize(self, /, **sizes: int) -> "Graph":
         """The graph with these named dimensions fixed."""
-        return self._with(self.definition.specialized(self.definition.signature.check_sizes(sizes)))
+        fixed = self.definition.signature.check_sizes(sizes)
+        written = self._written and self._written.specialized(fixed)
+        definition = self.definition.specialized(fixed)
+        return Graph(definition, self._target, self._flags, written, self._rules)
 
-    def optimize(self) -> "Graph":
-        """The graph after the rewrites, which every compile applies anyway."""
-        return self._with(self.definition.transformed(lambda function: optimize(function).function))
+    @without_library_frames
+    def optimize(self, *rules: Rule) -> "Graph":
+        """The graph after `rules` and then the built-in rewrites, which every compile applies.
+
+        Its `check` compares it with the graph as written, and so tests the rules.
+        """
+        written, rules = self._written or self.definition, (*self._rules, *rules)
+        definition = written.transformed(lambda function: optimize(function, rules).function)
+        definition.settle()
+        return Graph(definition, self._target, self._flags, written, rules)
+
+    @property
+    @without_library_frames
+    def steps(self) -> list[Step]:
+        """Each rewrite in turn: its `.rule`, `.origins`, and the nodes `.removed` and `.added`."""
+        return list(self._instance({}).optimized.steps)
 
     @without_library_frames
     def mlir(self, stage: str = "input") -> str:
@@ -168,7 +221,7 @@ class Graph:
         """Time the compiled graph and the reference, for under a second in all."""
         instance, arrays = self._bind_or_generate(args, kwargs)
         instance.load()
-        compiled = measure(lambda: self(*arrays), budget=0.4)
+        compiled = measure(lambda: instance.run(arrays), budget=0.4)
         return Timing(self.target, compiled, measure(lambda: instance.reference(arrays), 0.2))
 
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
@@ -207,10 +260,15 @@ def _notebook_variables() -> Mapping[str, Any]:
 
 
 def from_function(
-    function: FunctionType, annotations: Mapping[str, Any], target: str, flags: Sequence[str] = ()
+    function: FunctionType,
+    annotations: Mapping[str, Any],
+    target: str,
+    flags: Sequence[str],
+    inline: bool = True,
 ) -> Graph:
     body = PythonBody(function, annotations)
-    made = Graph(Definition(body.signature, body.trace, body.freeze), find_target(target), flags)
+    definition = Definition(body.signature, body.trace, body.freeze, inline=inline)
+    made = Graph(definition, find_target(target), flags)
     made.__doc__ = function.__doc__
     return made
 
@@ -218,27 +276,36 @@ def from_function(
 @overload
 def graph(function: Callable[..., Any], /) -> Graph: ...
 @overload
-def graph(*, target: str = ..., flags: Sequence[str] = ...) -> Callable[[Any], Graph]: ...
+def graph(
+    *, target: str = ..., flags: Sequence[str] = ..., inline: bool = ...
+) -> Callable[[Any], Graph]: ...
 @without_library_frames
-def graph(function: Any = None, /, *, target: str = "cpu", flags: Sequence[str] = ()) -> Any:
+def graph(
+    function: Any = None, /, *, target: str = "cpu", flags: Sequence[str] = (), inline: bool = True
+) -> Any:
     """Make a Graph of a function with tensor annotations.
 
     It is traced here, or on first use if it reads a name that is defined further down.
+    With `inline=False`, other graphs call it as one MLIR function.
     """
     caller = sys._getframe(2)
     if function is None:
-        return lambda function: _decorate(function, target, flags, sys._getframe(1).f_locals)
-    return _decorate(function, target, flags, caller.f_locals)
+        return lambda function: _decorate(
+            function, target, flags, inline, sys._getframe(1).f_locals
+        )
+    return _decorate(function, target, flags, inline, caller.f_locals)
 
 
-def _decorate(function: Any, target: str, flags: Sequence[str], scope: Mapping[str, Any]) -> Graph:
+def _decorate(
+    function: Any, target: str, flags: Sequence[str], inline: bool, scope: Mapping[str, Any]
+) -> Graph:
     if not isinstance(function, FunctionType):
         raise SourceError(
             f"graph needs a function, not {function!r}", "Write @kl.graph above a def."
         )
     with user_errors(lambda: iter(function.__globals__)):
         annotations = inspect.get_annotations(function, locals=dict(scope), eval_str=True)
-    made = from_function(function, annotations, target, flags)
+    made = from_function(function, annotations, target, flags, inline)
     code = function.__code__
     if function.__name__ not in (*code.co_freevars, *global_names(code)):
         try:

@@ -48,7 +48,7 @@ class KnokMagics(Magics):
         -o NAME          store the result in that variable
         --dim B=32       the size of a named dimension in the shown run
         --entry NAME     show this graph instead of the last
-        --show VIEW      open on graph, mlir, result or timing
+        --show VIEW      open on graph, rewrites, mlir, result or timing
         --no-run         draw and compile only
         -q, --quiet      trace and type-check, and show nothing
         --flag=FLAG      an extra IREE flag; may repeat

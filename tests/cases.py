@@ -128,6 +128,7 @@ for name in [
     "reciprocal",
 ]:
     case(name, None, edges)
+case("copy", None, edges, check="exact")
 case("rsqrt", None, edges, expect=lambda x: 1 / np.sqrt(x))
 case("erf", None, edges, expect=special.erf)
 case("rint", None, edges, check="exact")
@@ -353,6 +354,13 @@ case(
     (19,),
     expect=lambda x, w: x / np.sqrt(np.mean(x**2, -1, keepdims=True) + 1e-5) * w,
 )
+case(
+    "batch_norm",
+    lambda m, x, mean, var, w, b: m.batch_norm(x, mean, abs(var), w, b),
+    (3, 5),
+    *[(5,)] * 4,
+    expect=lambda x, mean, var, w, b: (x - mean) / np.sqrt(abs(var) + 1e-5) * w + b,
+)
 heads = (2, 5, 4), (2, 7, 4), (2, 7, 3)
 case("attention", None, *heads, expect=oracles.attention)
 case(
@@ -445,6 +453,41 @@ case(
     (2, 7, 6, 3),
     expect=lambda x: oracles.pool(np.nanmean, x, (3, 3), (2, 2), 1, np.nan),
 )
+
+
+case = family("control", (kl.f32, kl.f64), "sum")
+for reverse in (False, True):
+    case(
+        f"scan {reverse}",
+        lambda m, h, xs, w, r=reverse: m.scan(
+            lambda h, x: (m.tanh(h @ w + x), h * x), h, xs, reverse=r
+        )[1],
+        (3,),
+        (6, 3),
+        (3, 3),
+        expect=lambda h, xs, w, r=reverse: oracles.recurrence(h, xs, w, r),
+    )
+case(
+    "scan of sums",
+    lambda m, xs: m.scan(lambda t, x: (t + x, t + x), xs[0], xs[1:])[1],
+    (6, 3),
+    dtypes=(kl.bool, kl.i32, kl.f32),
+    expect=lambda xs: np.cumsum(xs, 0, dtype=xs.dtype)[1:],
+)
+case(
+    "fori_loop",
+    lambda m, x: m.fori_loop(1, 5, lambda i, y: y.at[i].add(y[i - 1] * x[i]), x),
+    (5, 2),
+    expect=oracles.running_update,
+)
+for flip in (1, -1):
+    case(
+        f"cond {flip}",
+        lambda m, x, y, s=flip: m.cond(s * x[0] > 0, lambda: x * y, lambda: m.exp(y)),
+        (3,),
+        (3,),
+        expect=lambda x, y, s=flip: x * y if s * x[0] > 0 else np.exp(y),
+    )
 
 
 def groups():

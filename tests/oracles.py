@@ -56,3 +56,17 @@ def updated(x, key, values, add=False):
     else:
         x[key] = values
     return x
+
+
+def recurrence(h, xs, w, reverse):
+    outputs = np.empty_like(xs)
+    for step in range(len(xs))[:: -1 if reverse else 1]:
+        h, outputs[step] = np.tanh(h @ w + xs[step]), h * xs[step]
+    return outputs
+
+
+def running_update(x):
+    y = x.copy()
+    for i in range(1, len(x)):
+        y[i] += y[i - 1] * x[i]
+    return y

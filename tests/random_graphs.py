@@ -31,6 +31,15 @@ _STEPS = (
     *("{x}.at[0].set({x}[-1])", "{x}.at[..., 1::2].add({x}[..., 1::2])"),
     *("{x}[..., None] - {x}[..., None, :]", "{x} + tanh({x}).T", "{x} * {y}.T", "{x} - {x}[0]"),
     *("{x} * sum({x}, axis={axis})", "{y} / (1 + max(abs({x}), axis={axis}))[..., None]"),
+    "scan(lambda c, row: (tanh(c + row), c * row), {x}[0], {x})[1]",
+    "fori_loop(0, 2, lambda i, c: c.at[i].add(0.5) * {y}, {x})",
+    "cond(ids[{axis}] > 0, lambda: {x}, lambda: {x} * {y})",
+    *("({x} @ weights({x}.shape[-1], 3) + weights(3)) / weights(3) - 1", "prod(tanh({x}) + 1, -1)"),
+    *(
+        "{x} ** 0",
+        "broadcast_to(sum({x}), {y}.shape)",
+        "ones_like({x}) * arange({size})[-1].astype({x}.dtype)",
+    ),
     *("{x} * weights({size})", "{x} @ weights({x}.shape[-1], 10)"),
     "conv2d({x}.reshape(1, {size}, -1, 1), weights(3, 2, 1, 4), padding='same')",
     "conv2d({x}.reshape(1, {size}, -1, 2), weights(2, 1, 1, 4), stride=(2, 3), groups=2)",
@@ -84,6 +93,13 @@ def random_source(random, dtype, most_steps=10):
         *(random.choice(list(shapes)) for _ in range(random.randint(0, 3))),
     ]
     return "\n".join([*lines, f"    return {', '.join(results)}"])
+
+
+def with_gradient(source):
+    """The same graph's value and gradient, with each result reduced to one number."""
+    head, _, results = source.rpartition("return ")
+    loss = " + ".join(f"mean(sin({result}))" for result in results.split(", "))
+    return f"{head}return {loss}\nboth = value_and_grad(random, wrt=(0, 1, 2))"
 
 
 def arguments_for(graph):

@@ -48,6 +48,31 @@ CELLS = {
     "index at run time": "def g(x: f32[3], ids: i32[2] = [0, 3]):\n    return x[ids]",
     "einsum": G + "return einsum('ij,ij->k', x, x)",
     "conv": "def g(x: f32[1, 8, 8, 3], k: f32[3, 3, 4, 8]):\n    return conv2d(x, k)",
+    "Out never written": "def g(x: f32[2], y: Out[f32[2]]):\n    return x",
+    "Out partly written": "def g(x: f32[2], y: Out[f32[2]]):\n    y[0] = 1",
+    "Out read first": "def g(x: f32[2], y: Out[f32[2]]):\n    y += x",
+    "Out rebound": "def g(x: f32[2], y: Out[f32[2]]):\n    y = x + 1",
+    "write of another shape": "def g(x: f32[3], y: Out[f32[2]]):\n    y[...] = x",
+    "input for a writable": "def h(y: InOut[f32[2, 3]]):\n    y += 1\n" + G + "h(x, name='first')",
+    "one tensor written twice": "def h(a: Out[f32], b: Out[f32]):\n    a[...] = b[...] = 1\n"
+    + G
+    + "z = zeros(())\n    h(z, z)",
+    "write in a loop": """def g(y: InOut[f32]):
+    def step(i, c):
+        y[...] = c
+    fori_loop(0, 3, step, 1.0)""",
+    "named call": """def h(t: f32[3], i: i32):
+    return t[i]
+def g(t: f32[3], i: i32 = 2):
+    return h(t, i, name='fine') + h(t, i + 1, name='beyond')""",
+    "carry changes": G + "return scan(lambda c, row: (c + row, None), 0.0, x)",
+    "scan lengths": G + "return scan(lambda c, _: (c, None), 0.0, (x, n))",
+    "scan result": G + "return scan(lambda c, _: c, 0.0, x)",
+    "branches differ": G + "return cond(n[0] > 0, lambda: x, lambda: x[0])",
+    "cond on many": G + "return cond(n > 0, lambda: x, lambda: -x)",
+    "gradient of many": G + "return x * 2\nd = grad(g)",
+    "gradient by integers": G + "return sum(x)\nd = grad(g, wrt='n')",
+    "gradient by nothing": G + "return sum(x)\nd = grad(g, wrt='y')",
     "guessed size": "def g(x: f32['B']):\n    return x.reshape(3, -1)",
 }
 OPTIONS = [

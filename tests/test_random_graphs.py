@@ -4,7 +4,7 @@ import os
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from random_graphs import arguments_for, build, random_source
+from random_graphs import arguments_for, build, random_source, with_gradient
 
 import knok_lab as kl
 
@@ -28,3 +28,11 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(source):
     report = graph.check(*arguments)
     assert report.passed, f"{source}\n{report}"
     assert [array.tobytes() for array in arguments] == before
+
+
+@settings(SEARCH, max_examples=SEARCH.max_examples // 3)
+@given(SOURCES)
+def test_gradient_graphs_agree_too(source):
+    graph = build(with_gradient(source))
+    report = graph.check(*arguments_for(graph))
+    assert report.passed, f"{source}\n{report}"

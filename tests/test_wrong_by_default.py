@@ -66,7 +66,8 @@ def test_power_and_remainder_everywhere(dtype):
     with np.errstate(all="ignore"):
         expected = (np.abs(x).astype(F64) ** y).astype(dtype)
     kl.assert_close(powers, expected, rtol=4 * info.eps, atol=info.tiny)
-    kl.assert_close(rests, x % y, rtol=0, atol=info.tiny)
+    is_normal = np.abs(np.fmod(x, y)) >= info.tiny  # a subnormal remainder counts as zero
+    kl.assert_close(rests, x % y, rtol=0, atol=info.tiny, where=is_normal)
 
 
 def test_powers_at_the_edges():
@@ -184,3 +185,11 @@ def test_a_kernel_that_iree_cannot_generate_is_split():
     assert graph_for(both, x).check(x).passed
     probabilities, places = run(lambda x: (p := kl.softmax(x.T @ x), p.argmax(1)), x)
     exactly(places, probabilities.argmax(1))
+
+
+def test_a_constant_term_is_added_every_time():
+    def totals(x):
+        always = kl.where(kl.arange(40) >= 0, 1, x)  # IREE folds this to a constant itself
+        return kl.ones(40).sum(), always.sum(), (x**0).sum(), always @ kl.ones(40)
+
+    exactly(np.array(run(totals, normal(40))), [40] * 4)

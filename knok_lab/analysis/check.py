@@ -10,12 +10,14 @@ import numpy as np
 from knok_lab.analysis.comparison import Mismatch, wide
 from knok_lab.analysis.faults import Fault, Runner, first_non_finite, first_wrong
 from knok_lab.analysis.rounding import judge
+from knok_lab.analysis.soundness import first_unsound
 from knok_lab.analysis.values import Values
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import evaluate
 from knok_lab.runtime.instance import Instance
 from knok_lab.transforms.optimizer import optimize
+from knok_lab.transforms.steps import rule_name
 
 MEMORY_COPIES = 8  # of the graph's peak: three sets of results, a trial, and its tolerances
 
@@ -61,7 +63,7 @@ def _is_finite(arrays: Sequence[Array]) -> bool:
 def check(instance: Instance, arguments: Sequence[Array]) -> Report:
     instance.require_memory("checking", MEMORY_COPIES)
     return check_results(
-        instance, arguments, instance.reference(arguments), instance.run(arguments)
+        instance, arguments, instance.baseline.reference(arguments), instance.run(arguments)
     )
 
 
@@ -74,14 +76,14 @@ def check_results(
 ) -> Report:
     """With a `budget` in seconds, the slower searches are left out once it is spent."""
     deadline = time.perf_counter() + budget
-    function = instance.flat
+    function = instance.baseline.flat
     report = Report(function.name, Values(function, arguments))
 
     def run_optimized(part: Function) -> list[Array]:
-        return evaluate(optimize(part).function, arguments)
+        return evaluate(optimize(part, instance.rules).function, arguments)
 
     def run_compiled(part: Function) -> list[Array]:
-        return replace(instance, function=part).run(arguments)
+        return replace(instance, function=part, written=None).run(arguments)
 
     paths: list[tuple[str, Sequence[Array], Runner]] = [("compiled", compiled, run_compiled)]
     if any(step.rule not in ("inline", "dead_code") for step in instance.optimized.steps):
@@ -92,7 +94,7 @@ def check_results(
         verdict = judge(function, arguments, expected, actual, deadline)
         for number, wrong in enumerate(verdict.wrong):
             if wrong.any():
-                title = f"{path} result" + (f" {number}" if len(expected) > 1 else "")
+                title = f"{path} {function.result_titles[number]}"
                 report.mismatches[title] = Mismatch.of(
                     actual[number], expected[number], wrong, wrong.size
                 )
@@ -103,9 +105,21 @@ def check_results(
             report.notes.append(f"Rounding may explain this. {function.name}.check() will tell.")
         elif not verdict.passed and not report.faults:
             report.faults += filter(None, [first_wrong(function, arguments, run)])
+    _test_rules(report, instance, arguments)
     _note_non_finite(report, function, arguments, expected, is_thorough=budget == math.inf)
     report.notes = list(dict.fromkeys(report.notes))
     return report
+
+
+def _test_rules(report: Report, instance: Instance, arguments: Sequence[Array]) -> None:
+    """A user's rule must also hold for values that the given inputs may not have."""
+    for rule in instance.rules:
+        steps = [step for step in instance.optimized.steps if step.rule == rule_name(rule)]
+        if not steps:
+            report.notes.append(f"The rule {rule_name(rule)} matched nothing.")
+    if flaw := first_unsound(instance.baseline.function, instance.rules, arguments):
+        report.mismatches[flaw.title] = flaw.mismatch
+        report.faults = [flaw.fault]
 
 
 def _note_non_finite(

@@ -32,7 +32,8 @@ class Fault:
     def __str__(self) -> str:
         name, span = self.node.result.name, self.node.origin.span
         step = f" (its {self.node.op})" if self.node.op != self.op else ""
-        title = f"The first {self.what} comes from {self.op}{step}{f', in {name}' if name else ''}."
+        op = f"the gradient of {self.op}" if self.node.origin.is_backward else self.op
+        title = f"The first {self.what} comes from {op}{step}{f', in {name}' if name else ''}."
         return f"{title}\n{span.excerpt()}" if span else title
 
 
@@ -64,9 +65,10 @@ def first_wrong(function: Function, arguments: Sequence[Array], run: Runner) -> 
     while suspects:
         stride = -(-len(suspects) // _PROBES)
         places = list(range(len(suspects) - 1, -1, -stride))[::-1]
-        probe = function.returning([suspects[place].result for place in places])
+        owners = [place for place in places for _ in suspects[place].results]
+        probe = function.returning([v for place in places for v in suspects[place].results])
         wrong = judge(probe, arguments, evaluate(probe, arguments), run(probe)).wrong
-        first = next((p for p, mask in zip(places, wrong, strict=True) if mask.any()), None)
+        first = next((p for p, mask in zip(owners, wrong, strict=True) if mask.any()), None)
         if first is not None:
             fault = Fault("difference", suspects[first])
         # An earlier value can only be to blame if the wrong one depends on it.

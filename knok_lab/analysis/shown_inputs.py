@@ -53,6 +53,8 @@ def _plan(parameter: Parameter, variables: Mapping[str, Any], sizes: Sizes, stri
     if isinstance(parameter.default, Recipe):
         return Input(parameter, parameter.default, f"default, {parameter.default}")
     try:
+        if parameter.annotation.mode == "Out" and not parameter.annotation.is_open(sizes):
+            return Input(parameter, inputs.zeros(), "only written")
         if parameter.default is not REQUIRED:
             return Input(parameter, parameter.accept(parameter.default, sizes), "default")
         if name in variables:
@@ -72,6 +74,14 @@ def _demands(function: Function) -> tuple[dict[Value, int], set[Value]]:
     bounds: dict[Value, int] = {}
     positive: set[Value] = set()
     for node in reversed(function.nodes):
+        for body in node.bodies:
+            inner_bounds, inner_positive = _demands(body)
+            for inner, operand in zip(body.parameters, node.operands_of(body), strict=True):
+                if inner in inner_bounds:
+                    bounds[operand] = min(
+                        inner_bounds[inner], bounds.get(operand, inner_bounds[inner])
+                    )
+                positive.update([operand] if inner in inner_positive else [])
         limits = [bounds[value] for value in node.results if value in bounds]
         if node.op == "require_range" and node.attributes["subject"] != "exponent":
             limits.append(node.attributes["high"] + 1)
@@ -101,7 +111,7 @@ def build_inputs(plan: Plan, flat: Function) -> tuple[list[Array], list[Input]]:
     bounds, positive = _demands(flat)
     pairs = list(zip(plan.inputs, flat.parameters, strict=True))
     indexes = {v: bounds[v] for item, v in pairs if item.given is None and v in bounds}
-    checks = flat.returning([node.result for node in flat.nodes if node.op == "require_range"])
+    checks = flat.returning([n.result for n in flat.nodes if n.op == "require_range" or n.bodies])
     while True:
         arrays, described = [], []
         for seed, (item, value) in enumerate(pairs):

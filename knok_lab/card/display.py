@@ -61,6 +61,8 @@ class _NotebookCard:
         try:
             if "stage" in request:
                 return self.job.stage(request["stage"])
+            if "rewrite" in request:
+                return self.job.rewrite(request["rewrite"])
             instance = replace(self.job.instance, target=find_target(request["target"]))
             self.job = replace(self.job, instance=instance)
             self.card = self.job.draw()

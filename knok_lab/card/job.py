@@ -1,5 +1,6 @@
 """Does the work behind a card, and reports each step as it is done."""
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.views.card import Card, Shown
 from knok_lab.views.layout import to_svg
 from knok_lab.views.pictures import dataflow_picture, graph_picture
+from knok_lab.views.rewrites import Rewrite, rewrites_of
 from knok_lab.views.tensors import TensorView
 
 _RUN_BUDGET = 0.03
@@ -26,21 +28,30 @@ _MOST_RESULTS = 8
 
 
 def _signature(function: Function) -> str:
-    parameters = ", ".join(f"{value.name}: {value.type}" for value in function.parameters)
+    written = function.written
+    parameters = ", ".join(
+        f"{value.name}: {'written ' * (value in written)}{value.type}"
+        for value in function.parameters
+    )
     results = unflatten(function.layout, [value.type for value in function.results])
     return f"{function.name}({parameters}) → {results}"
 
 
 def _shown(function: Function, results: list[Array]) -> list[Shown]:
     shown = []
-    for number, (value, array) in enumerate(
-        zip(function.results[:_MOST_RESULTS], results, strict=False)
-    ):
+    titled = zip(function.result_titles, function.results, results, strict=True)
+    for title, value, array in itertools.islice(titled, _MOST_RESULTS):
         view = TensorView((array,), most=(2, 6, 8) if len(results) < 3 else (1, 4, 8))
-        title = "result" if len(results) == 1 else f"result {number}"
-        title += f" ({value.name})" if value.name else ""
+        title += f" ({value.name})" if value.name and title.startswith("result") else ""
         shown.append(Shown(title, view.summary, repr(view), view.html()))
     return shown
+
+
+def _returned(function: Function, results: list[Array]) -> Any:
+    """What `-o` stores: the result or, if there is none, the written parameters' new values."""
+    if function.layout is not None:
+        return unflatten(function.layout, results)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _timed(call: Callable[[], list[Array]]) -> tuple[list[Array], float]:
@@ -92,9 +103,10 @@ class Job:
     def run_quietly(self) -> Any:
         self.instance.require_memory("running", input_copies=2)
         results = self.instance.run(build_inputs(self.plan, self.instance.flat)[0])
-        return unflatten(self.instance.function.layout, results)
+        return _returned(self.instance.function, results)
 
     def _compile(self, card: Card) -> None:
+        card.rewrites = [rewrite.heading for rewrite in self._rewrites]
         card.mlir = self.instance.program.stage("input")["text"]
         module = self.instance.program.module
         cached = " (from the cache)" if module.was_cached else ""
@@ -117,16 +129,24 @@ class Job:
             card.notes.append(f"Not checked: {error.message}.")
         else:
             self._check(card, arguments, results)
-        return unflatten(instance.function.layout, results)
+        return _returned(instance.function, results)
 
     def _check(self, card: Card, arguments: list[Array], results: list[Array]) -> None:
         assert card.timing is not None
-        expected, first = _timed(lambda: self.instance.reference(arguments))
-        numpy = measure(lambda: self.instance.reference(arguments), _REFERENCE_BUDGET, first)
+        baseline = self.instance.baseline
+        expected, first = _timed(lambda: baseline.reference(arguments))
+        numpy = measure(lambda: baseline.reference(arguments), _REFERENCE_BUDGET, first)
         card.timing = replace(card.timing, numpy=numpy)
         report = check_results(self.instance, arguments, expected, results, _CHECK_BUDGET)
         card.status, card.tone = report.verdict, "good" if report.passed else "bad"
         card.notes += report.details
+
+    @property
+    def _rewrites(self) -> list[Rewrite]:
+        return rewrites_of(self.instance.baseline.function, self.instance.optimized)
+
+    def rewrite(self, number: int) -> dict[str, Any]:
+        return self._rewrites[number].pictures()
 
     def stage(self, name: str) -> dict[str, str]:
         described = self.instance.program.stage(name)

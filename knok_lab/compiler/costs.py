@@ -1,5 +1,8 @@
 """What a function costs to run, estimated from its IR."""
 
+from collections.abc import Callable
+from typing import Any
+
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
@@ -11,15 +14,21 @@ _STEPS_PER_SECOND = 20e9
 _BYTES_PER_SECOND = 40e9
 _STEPS_PER_TRANSCENDENTAL = 8
 
+_SUBMISSION_SECONDS = 5e-6
 _WAKING_SECONDS = 110e-6
 _HANDING_SECONDS = 25e-6
 
 _FREE = ("constant", "broadcast")  # neither NumPy nor IREE stores these
 
 
+def _inside(node: Node, cost: Callable[[Node], Any]) -> Any:
+    """The cost of the dearest body, for each time that it runs."""
+    return node.attributes.get("length", 1) * max(sum(map(cost, b.nodes)) for b in node.bodies)
+
+
 def flops(node: Node) -> int:
     if node.bodies:
-        return sum(flops(inner) for body in node.bodies for inner in body.nodes)
+        return int(_inside(node, flops))
     family = PRIMITIVES[node.op].family
     if family == "linear":
         return 2 * node.type.size * summed_terms(node)
@@ -28,9 +37,18 @@ def flops(node: Node) -> int:
     return node.type.size if family == "elementwise" else 0
 
 
+def _submissions(node: Node) -> int:
+    """Each step of a loop and each branch is handed to the device apart."""
+    return int(_inside(node, _submissions) + node.attributes.get("length", 1)) if node.bodies else 0
+
+
+def _kernels(node: Node) -> int:
+    return int(_inside(node, _kernels)) if node.bodies else int(summed_terms(node) > 1)
+
+
 def _seconds(node: Node) -> float:
     if node.bodies:
-        return sum(_seconds(inner) for body in node.bodies for inner in body.nodes)
+        return float(_inside(node, _seconds)) + _submissions(node) * _SUBMISSION_SECONDS
     family = PRIMITIVES[node.op].family
     if family == "linear":
         return flops(node) / _PRODUCT_FLOPS_PER_SECOND
@@ -47,8 +65,11 @@ def estimated_seconds(function: Function) -> float:
 
 def repays_threads(function: Function) -> bool:
     """Whether the thread pool saves more than it takes to wake it, and to hand it each kernel."""
-    kernels = sum(summed_terms(node) > 1 for node in function.nodes)
-    return estimated_seconds(function) > _WAKING_SECONDS + kernels * _HANDING_SECONDS
+    wakings, kernels = (
+        1 + sum(map(_submissions, function.nodes)),
+        sum(map(_kernels, function.nodes)),
+    )
+    return estimated_seconds(function) > wakings * _WAKING_SECONDS + kernels * _HANDING_SECONDS
 
 
 def _stored_bytes(node: Node) -> int:

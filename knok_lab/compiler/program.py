@@ -62,10 +62,7 @@ def _stripped(function: Function, done: dict[Function, Function]) -> Function:
     """Without the source positions, which the worker does not need."""
 
     def strip(node: Node) -> Node:
-        attributes = {
-            key: _stripped(value, done) if isinstance(value, Function) else value
-            for key, value in node.attributes.items()
-        }
+        attributes = node.with_bodies(lambda body: _stripped(body, done)).attributes
         return Node(node.op, node.operands, attributes, node.results, _NOWHERE)
 
     if function not in done:

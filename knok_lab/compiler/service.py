@@ -13,6 +13,7 @@ from iree.compiler.api import Output, Session, Source, ctypes_dl
 from knok_lab.compiler.options import Options
 from knok_lab.ir.nodes import Function
 from knok_lab.lowering.dataflow import dataflow
+from knok_lab.lowering.kernels import require_sound
 from knok_lab.lowering.module import build_module
 from knok_lab.lowering.tiles import retile
 
@@ -25,7 +26,7 @@ _set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
 _set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
 
 _CONFIGURED = "executable-configurations"
-_PHASES_WITH_TILES = (_CONFIGURED, "executable-targets", "hal", "vm", "end")
+_PHASES_WITH_KERNELS = (_CONFIGURED, "executable-targets", "hal", "vm", "end")
 
 _context = ir.Context()
 
@@ -51,10 +52,12 @@ def _run_iree(module: Any, flags: Sequence[str], after: str, last: str) -> bytes
 
 
 def _compile_to(last: str, module: Any, flags: Sequence[str], options: Options) -> bytes:
-    if not (options.retiles and last in _PHASES_WITH_TILES):
+    if last not in _PHASES_WITH_KERNELS:
         return _run_iree(module, flags, "start", last)
     module = ir.Module.parse(_run_iree(module, flags, "start", _CONFIGURED))
-    retile(module)
+    require_sound(module)
+    if options.retiles:
+        retile(module)
     return _bytecode(module) if last == _CONFIGURED else _run_iree(module, flags, _CONFIGURED, last)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import inspect
 import io
 import itertools
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from knok_lab.analysis.shown_inputs import DEFAULT_SIZE
+from knok_lab.differentiation import grad, value_and_grad
 from knok_lab.graphs import SERIALS, Graph, from_function, graph
 from knok_lab.ir.errors import ArgumentError, RangeError, ShapeError, SourceError, unknown_choice
 from knok_lab.ir.source import Source, Span
@@ -156,7 +158,9 @@ def run_cell(
         is_graph = declares_tensors(made, annotations)
         return from_function(made, annotations, target, flags) if is_graph else made
 
-    spaces = [{**VOCABULARY, "graph": graph}, vars(builtins)]
+    transforms = {"grad": grad, "value_and_grad": value_and_grad}
+    decorator = functools.partial(graph, target=target, flags=flags)
+    spaces = [{**VOCABULARY, **transforms, "graph": decorator}, vars(builtins)]
     if is_file and _imports_knok_lab(tree):  # a plain module, where `sum` is Python's
         spaces.reverse()
     scope = _Scope({"__knok_def__": define, "__knok_index__": _indexable}, notebook, *spaces)

@@ -1,12 +1,14 @@
 """The IR: functions made of nodes in dependency order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import Array, TensorType
+
+T = TypeVar("T")
 
 # How a flat list of results is handed back: a position, or nested tuples of positions.
 Layout: TypeAlias = "int | tuple[Layout, ...] | None"
@@ -47,6 +49,22 @@ class Node:
     def bodies(self) -> list["Function"]:
         return [value for value in self.attributes.values() if isinstance(value, Function)]
 
+    def with_bodies(self, change: Callable[["Function"], "Function"]) -> "Node":
+        if not self.bodies:
+            return self
+        settings = self.attributes.items()
+        changed = {key: change(v) if isinstance(v, Function) else v for key, v in settings}
+        return replace(self, attributes=changed)
+
+    def operands_of(self, body: "Function") -> tuple[Value, ...]:
+        """What each of a body's parameters is taken from."""
+        return self.operands[len(self.operands) - len(body.parameters) :]
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether this calls one of the library's ops, and not a user's graph."""
+        return self.op == "call" and "inline" not in self.attributes
+
     @property
     def size(self) -> int:
         """The number of operations this stands for once every call is inlined."""
@@ -69,6 +87,7 @@ class Function:
     nodes: tuple[Node, ...]
     results: tuple[Value, ...]
     layout: Layout = 0
+    writes: tuple[int, ...] = ()  # the parameters whose new values are the last results
 
     @cached_property
     def size(self) -> int:
@@ -77,6 +96,18 @@ class Function:
     @cached_property
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.results}
+
+    @property
+    def written(self) -> dict[Value, Value]:
+        """The new value of each parameter that the function writes."""
+        news = self.results[len(self.results) - len(self.writes) :]
+        return {self.parameters[place]: new for place, new in zip(self.writes, news, strict=True)}
+
+    @property
+    def result_titles(self) -> list[str]:
+        count = len(self.results) - len(self.writes)
+        returned = ["result"] if count == 1 else [f"result {number}" for number in range(count)]
+        return returned + [f"new {parameter.name}" for parameter in self.written]
 
     def needed_for(self, values: Iterable[Value]) -> list[Node]:
         """The nodes that `values` depend on, in order."""
@@ -119,6 +150,25 @@ class Function:
         return format_function(self)
 
 
+def fragment(name: str, nodes: Sequence[Node], results: Sequence[Value]) -> Function:
+    """Some nodes as a function, whose parameters are the values that they take from outside."""
+    made = {value for node in nodes for value in node.results}
+    used = dict.fromkeys([*(value for node in nodes for value in node.operands), *results])
+    parameters = tuple(value for value in used if value not in made)
+    return Function(name, parameters, tuple(nodes), tuple(results), flat(len(results)))
+
+
+def scan_parts(node: Node, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """A scan's operands, or its body's parameters: the carries, the sequences, and the rest.
+
+    The body gives the next carries and then one item of each stack. The node gives the last
+    carries and then the stacks.
+    """
+    first = node.attributes["carries"]
+    second = first + node.attributes["sequences"]
+    return list(items[:first]), list(items[first:second]), list(items[second:])
+
+
 def flat(count: int) -> Layout:
     return tuple(range(count))
 
@@ -151,4 +201,4 @@ def hoist_captured(function: Function) -> tuple[Function, list[Node]]:
         return function, []
     parameters = function.parameters + tuple(node.result for node in hoisted)
     nodes = tuple(node for node in function.nodes if node.op != "captured")
-    return Function(function.name, parameters, nodes, function.results, function.layout), hoisted
+    return replace(function, parameters=parameters, nodes=nodes), hoisted

@@ -52,15 +52,19 @@ def _lines(function: Function, named: bool, name_of: Callable[[Function], str]) 
 
     def statement(node: Node) -> str:
         attributes = dict(node.attributes)
+        if attributes.get("inline"):
+            del attributes["inline"]
         head = f"call {name_of(attributes.pop('body'))}" if node.op == "call" else node.op
         arguments = [labels[value] for value in node.operands]
         arguments += [attribute(k, v) for k, v in attributes.items() if k not in _IMPLIED]
         return f"  {declare(node.results)} = {head}({', '.join(arguments)})"
 
+    returned = function.results[: len(function.results) - len(function.writes)]
     return [
         f"({declare(function.parameters)}):",
         *map(statement, function.nodes),
-        f"  return {', '.join(labels[value] for value in function.results)}".rstrip(),
+        *(f"  {labels[old]}[...] = {labels[new]}" for old, new in function.written.items()),
+        f"  return {', '.join(labels[value] for value in returned)}".rstrip(),
     ]
 
 
@@ -74,7 +78,7 @@ def digest(function: Function) -> str:
 
 def format_head(function: Function, most_nodes: int = 40) -> str:
     """The start of the function alone, without the bodies that it uses."""
-    start = replace(function, nodes=function.nodes[:most_nodes], results=())
+    start = replace(function, nodes=function.nodes[:most_nodes], results=(), writes=())
     left_out = len(function.nodes) - most_nodes
     lines = _lines(start if left_out > 0 else function, True, lambda body: body.name)[1:]
     if left_out > 0:

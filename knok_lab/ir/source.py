@@ -38,6 +38,7 @@ class Span:
     column: int
     end_line: int
     end_column: int
+    call_name: str = ""  # the name that the user gave to the call written here
 
     @classmethod
     def of(cls, source: Source, syntax: ast.expr | ast.stmt | ast.arg) -> "Span":
@@ -45,7 +46,8 @@ class Span:
         return cls(source, syntax.lineno, syntax.col_offset, end_line, syntax.end_col_offset or 0)
 
     def __str__(self) -> str:
-        return f"{self.source.label} line {self.line}"
+        place = f"{self.source.label} line {self.line}"
+        return f"{place} ({self.call_name})" if self.call_name else place
 
     @property
     def line_text(self) -> str:
@@ -88,6 +90,7 @@ class Origin:
     op: str
     path: tuple[Span, ...] = ()  # the expression first, then the calls that led to it
     merged: tuple["Origin", ...] = ()  # other uses that a rewrite folded into this one
+    is_backward: bool = False  # the nodes compute that use's gradient
 
     @property
     def span(self) -> Span | None:

@@ -5,7 +5,7 @@ import importlib
 import math
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -144,6 +144,7 @@ class Annotation:
 
     dtype: DType
     shape: tuple[int | str, ...]
+    mode: str = "In"
 
     @classmethod
     def of(cls, dtype: DType, sizes: tuple[Any, ...]) -> "Annotation":
@@ -164,6 +165,10 @@ class Annotation:
         shape = tuple(sizes[size] if isinstance(size, str) else size for size in self.shape)
         return TensorType(self.dtype, shape)
 
+    def is_open(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a named size is not in `sizes`."""
+        return any(isinstance(size, str) and size not in sizes for size in self.shape)
+
     def match(self, shape: Shape, sizes: dict[str, int]) -> bool:
         """Whether `shape` fits. If it does, the sizes of new names are added to `sizes`."""
         found = dict(sizes)
@@ -176,7 +181,27 @@ class Annotation:
         return fits
 
     def __repr__(self) -> str:
-        return _spell(self.dtype, self.shape)
+        spelled = _spell(self.dtype, self.shape)
+        return spelled if self.mode == "In" else f"{self.mode}[{spelled}]"
+
+
+@dataclass(frozen=True)
+class Mode:
+    """Says whether a graph reads a parameter, writes it, or both: `InOut[f32[4]]`."""
+
+    name: str
+
+    def __getitem__(self, written: Any) -> Annotation:
+        annotation = written[()] if isinstance(written, DType) else written
+        if not isinstance(annotation, Annotation):
+            raise DTypeError(f"{written!r} is not a tensor type", f"Write {self.name}[f32[4, 8]].")
+        return replace(annotation, mode=self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+MODES = {name: Mode(name) for name in ("In", "Out", "InOut")}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a graph is before it meets a target: a signature, and IR for each set of sizes."""
 
+import operator
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,16 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from knok_lab.ir.errors import (
-    ArgumentError,
-    SourceError,
-)
+from knok_lab.ir.errors import ArgumentError, KnokError, SourceError
 from knok_lab.ir.nodes import Function, hoist_captured, unflatten
-from knok_lab.ir.types import Annotation
-from knok_lab.language.operands import capture, constant
+from knok_lab.language.operands import capture, constant, tensor
 from knok_lab.language.signature import Parameter, Signature, Sizes
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import current, spelling
+from knok_lab.language.writable import overwrite, require_writable
 
 
 class Definition:
@@ -28,8 +26,10 @@ class Definition:
         signature: Signature,
         make: Callable[[Sizes], Function],
         freeze: Callable[[], None] = lambda: None,
+        *,
+        inline: bool = True,
     ) -> None:
-        self.signature = signature
+        self.signature, self.inline = signature, inline
         self._make, self._freeze = make, freeze
         self._seconds: dict[Function, float] = {}
         self._functions: dict[tuple[int, ...], Function] = {}
@@ -72,36 +72,55 @@ class Definition:
     def specialized(self, fixed: Sizes) -> "Definition":
         def narrow(parameter: Parameter) -> Parameter:
             shape = tuple(fixed.get(str(size), size) for size in parameter.annotation.shape)
-            return replace(parameter, annotation=Annotation(parameter.annotation.dtype, shape))
+            return replace(parameter, annotation=replace(parameter.annotation, shape=shape))
 
         signature = Signature(self.signature.name, tuple(map(narrow, self.signature.parameters)))
-        return Definition(signature, lambda sizes: self.function(fixed | sizes))
+        return Definition(signature, lambda sizes: self.function(fixed | sizes), inline=self.inline)
 
-    def transformed(self, transform: Callable[[Function], Function]) -> "Definition":
-        return Definition(self.signature, lambda sizes: transform(self.function(sizes)))
+    def transformed(
+        self, transform: Callable[[Function], Function], name: str = ""
+    ) -> "Definition":
+        signature = replace(self.signature, name=name or self.signature.name)
+
+        def make(sizes: Sizes) -> Function:
+            return replace(transform(self.function(sizes)), name=signature.name)
+
+        return Definition(signature, make, self.settle, inline=self.inline)
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A call from inside another graph."""
-        trace = current()
+        """A call from inside another graph. `name=` labels it, unless that is a parameter."""
+        trace, kwargs = current(), dict(kwargs)
+        is_parameter = any(parameter.name == "name" for parameter in self.signature.parameters)
+        label = "" if is_parameter else str(kwargs.pop("name", ""))
         if trace.origin is not None:
             return self._emit_call(*args, **kwargs)
-        return trace.as_user_op(self.signature.name, self._emit_call, args, kwargs)
+        try:
+            return trace.as_user_op(self.signature.name, self._emit_call, args, kwargs, label)
+        except KnokError as error:
+            error.message = f"in {label}, {error.message}" if label else error.message
+            raise
 
     def _emit_call(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = current()
-        operands, sizes = self.signature.fit(self.signature.order(args, kwargs), _as_operand)
+        arguments = self.signature.order(args, kwargs, writing=True)
+        self.signature.require_apart(arguments, operator.is_)
+        operands, sizes = self.signature.fit(arguments, _as_operand)
         body, weights = hoist_captured(self.function(sizes))
         for node in weights:
             operands += trace.emit(node.op, (), node.attributes, (node.type,))
             operands[-1].value.name = node.result.name
-        attributes = {"name": self.signature.name, "body": body}
+        attributes = {"name": self.signature.name, "body": body, "inline": self.inline}
         results = trace.emit("call", operands, attributes, [value.type for value in body.results])
+        for place, new in zip(reversed(body.writes), reversed(results), strict=False):
+            overwrite(arguments[place], new)
         return unflatten(body.layout, results)
 
 
 def _as_operand(parameter: Parameter, argument: Any, sizes: Sizes) -> Tensor:
     dtype = parameter.annotation.dtype
-    if not isinstance(argument, Tensor):
+    if parameter.is_written:
+        require_writable(argument, parameter)
+    elif not isinstance(argument, Tensor):
         array = parameter.accept(argument, sizes)
         if np.isscalar(argument):
             return constant(array.item(), dtype)
@@ -112,4 +131,5 @@ def _as_operand(parameter: Parameter, argument: Any, sizes: Sizes) -> Tensor:
             f"{parameter.name} must be {parameter.annotation}, but got {argument.type}",
             f"Convert it with astype({dtype}).",
         )
-    return argument
+    is_read = parameter.annotation.mode != "Out"
+    return tensor(argument) if is_read else constant(False, dtype, argument.shape)

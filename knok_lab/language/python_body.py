@@ -26,6 +26,7 @@ from knok_lab.language.operands import reshaped, tensor
 from knok_lab.language.signature import REQUIRED, Parameter, Signature, Sizes
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import Trace
+from knok_lab.language.writable import Writable, refuse_rebinding
 
 
 def as_annotation(written: Any) -> Annotation | None:
@@ -65,6 +66,8 @@ class PythonBody:
         self.signature = Signature(
             function.__name__, tuple(self._parameter(p, annotations) for p in parameters)
         )
+        written_names = {p.name for p in self.signature.parameters if p.is_written}
+        refuse_rebinding(function.__code__, written_names, self._source)
         self._keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
         written = annotations.get("return")
         self._declared = _result_annotations(written)
@@ -122,15 +125,26 @@ class PythonBody:
                 p.name: trace.parameter(p.annotation.sized(sizes), p.name)
                 for p in self.signature.parameters
             }
+            written = {
+                p.name: Writable(given[p.name], p)
+                for p in self.signature.parameters
+                if p.is_written
+            }
+            handed = given | written
             returned = self.function(
-                *(x for name, x in given.items() if name not in self._keywords),
-                **{name: given[name] for name in self._keywords},
+                *(x for name, x in handed.items() if name not in self._keywords),
+                **{name: handed[name] for name in self._keywords},
             )
             _name_from_locals(trace)
             trace.origin = Origin("return", self._return_place())
             try:
-                results, layout = flatten(self._results(returned, self._declared, dict(sizes)))
-                return trace.function(self.signature.name, list(given.values()), results, layout)
+                news = [parameter.final() for parameter in written.values()]
+                if returned is not None or not news or self._declared is not None:
+                    returned = self._results(returned, self._declared, dict(sizes))
+                results, layout = flatten(returned)
+                name, parameters = self.signature.name, list(given.values())
+                function = trace.function(name, parameters, results + news, layout)
+                return replace(function, writes=self.signature.writes)
             except KnokError as error:
                 raise error.at(trace.origin.path) from None
 
@@ -180,5 +194,5 @@ def _counted(count: int | None) -> str:
 def _name_from_locals(trace: Trace) -> None:
     """Name what was not assigned straight from an op, as in `a, b = x + 1, x + 2`."""
     for name, held in (trace.body_frame.f_locals if trace.body_frame else {}).items():
-        if isinstance(held, Tensor) and held.value.name is None:
+        if type(held) is Tensor and held.value.name is None:
             held.value.name = name

@@ -1,6 +1,7 @@
 """A graph's parameters, and how a call's arguments are fitted to them."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,10 @@ class Parameter:
     annotation: Annotation
     default: Any = REQUIRED  # an array of the declared type, or a Recipe
     span: Span | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return self.annotation.mode != "In"
 
     def require_shape(self, shape: Shape, got: str, sizes: Sizes) -> None:
         if not self.annotation.match(shape, sizes):
@@ -63,11 +68,26 @@ class Signature:
         sizes = (size for parameter in self.parameters for size in parameter.annotation.shape)
         return tuple(dict.fromkeys(size for size in sizes if isinstance(size, str)))
 
+    @cached_property
+    def writes(self) -> tuple[int, ...]:
+        return tuple(place for place, p in enumerate(self.parameters) if p.is_written)
+
+    def require_apart(self, arguments: Sequence[Any], overlap: Callable[[Any, Any], Any]) -> None:
+        for first, second in itertools.combinations(self.writes, 2):
+            if overlap(arguments[first], arguments[second]):
+                names = self.parameters[first].name, self.parameters[second].name
+                raise ArgumentError(
+                    "{} and {} are both written, but were given the same data".format(*names),
+                    "One write would undo the other. Pass a copy for one of them.",
+                )
+
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))})"
 
-    def order(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """One argument for each parameter, defaults included."""
+    def order(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, writing: bool = False
+    ) -> list[Any]:
+        """One argument for each parameter, defaults included. No default is ever written to."""
         names = [parameter.name for parameter in self.parameters]
         usage = f"The graph is {self}."
         if len(args) > len(names):
@@ -80,7 +100,8 @@ class Signature:
                 raise ArgumentError(f"{self.name} has no parameter {name}", hint)
         rest = self.parameters[len(args) :]
         for parameter in rest:
-            if parameter.name not in kwargs and parameter.default is REQUIRED:
+            is_needed = parameter.default is REQUIRED or (writing and parameter.is_written)
+            if is_needed and parameter.name not in kwargs:
                 raise ArgumentError(f"{self.name} is missing its argument {parameter.name}", usage)
         return [*args, *(kwargs.get(parameter.name, parameter.default) for parameter in rest)]
 

@@ -31,6 +31,20 @@ def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES)
 
 
+def stored_names(step: dis.Instruction) -> tuple[str, ...]:
+    if not step.opname.startswith(_STORES):
+        return ()
+    # Python 3.13 fuses a store with the next load or store.
+    pair = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+    return pair if step.opname == "STORE_FAST_STORE_FAST" else pair[:1]
+
+
+def span_of(step: dis.Instruction, code: CodeType, source: Source) -> Span:
+    line, end_line, column, end_column = step.positions or [None] * 4
+    line = line or code.co_firstlineno
+    return Span(source, line, column or 0, end_line or line, end_column or 0)
+
+
 class _Code:
     """One code object's instructions, by offset."""
 
@@ -45,9 +59,7 @@ class _Code:
         """The running expression, and the names it is assigned to (None if it is returned)."""
         if offset not in self.sites:
             index = bisect.bisect_right(self.offsets, offset) - 1
-            line, end_line, column, end_column = self.instructions[index].positions or [None] * 4
-            line = line or self.code.co_firstlineno
-            span = Span(self.source, line, column or 0, end_line or line, end_column or 0)
+            span = span_of(self.instructions[index], self.code, self.source)
             self.sites[offset] = span, self._targets(index + 1)
         return self.sites[offset]
 
@@ -60,11 +72,9 @@ class _Code:
         unpacks = first.opname == "UNPACK_SEQUENCE"
         names: list[str] = []
         for step in steps if unpacks else [first]:
-            if not step.opname.startswith(_STORES):
+            if not stored_names(step):
                 break
-            # Python 3.13 fuses a store with the next load or store.
-            pair = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            names += pair if step.opname == "STORE_FAST_STORE_FAST" else pair[:1]
+            names += stored_names(step)
         return tuple(names[: first.argval if unpacks else 1])
 
 

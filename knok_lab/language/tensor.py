@@ -67,12 +67,20 @@ def _from_numpy(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
 class Tensor:
     """A value in the graph being traced. It has a type, but no numbers yet."""
 
-    __slots__ = ("node", "operands", "value")
+    __slots__ = ("depth", "node", "operands", "value")
 
-    def __init__(self, value: Value, node: Node | None, operands: tuple["Tensor", ...]) -> None:
+    def __init__(
+        self,
+        value: Value,
+        node: Node | None,
+        operands: tuple["Tensor", ...],
+        depth: int | None = None,
+    ) -> None:
         self.value = value
         self.node = node  # None for a parameter
         self.operands = operands
+        # How many loop or branch bodies it was made in, or None if no call may write to it.
+        self.depth = depth
 
     @property
     def type(self) -> TensorType:
@@ -80,24 +88,26 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
-        return self.value.type.dtype
+        return self.type.dtype
 
     @property
     def shape(self) -> Shape:
-        return self.value.type.shape
+        return self.type.shape
 
     @property
     def ndim(self) -> int:
-        return len(self.value.type.shape)
+        return len(self.type.shape)
 
     @property
     def size(self) -> int:
-        return self.value.type.size
+        return self.type.size
 
     @property
     def op(self) -> str:
-        """The primitive that made this tensor, or `parameter`."""
-        return self.node.op if self.node else "parameter"
+        """The primitive or composite that made this tensor, or `parameter`."""
+        if self.node is None:
+            return "parameter"
+        return self.node.attributes["name"] if self.node.is_composite else self.node.op
 
     @property
     def attributes(self) -> Mapping[str, Any]:
@@ -143,8 +153,7 @@ class Tensor:
     transpose = _spread("transpose")
     permute = _spread("permute")
 
-    def copy(self) -> "Tensor":
-        return self
+    copy = _unary("copy")
 
     def __getattr__(self, name: str) -> Callable[..., "Tensor"]:
         if name in _METHODS:
@@ -169,14 +178,14 @@ class Tensor:
     def __setitem__(self, key: Any, value: Any) -> None:
         raise SourceError(
             f"{self.value.name or 'this tensor'} cannot be changed in place",
-            "Make an updated copy: x = x.at[i].set(v).",
+            "Make an updated copy with x = x.at[i].set(v), or declare a parameter InOut[...].",
         )
 
     def __bool__(self) -> NoReturn:
         raise SourceError(
             f"cannot branch on a tensor ({self.type})",
-            "Its values are not known until the graph runs. Use where(condition, a, b),\n"
-            "and & | ~ in place of and, or, not.",
+            "Its values are not known until the graph runs. Use where(condition, a, b) or\n"
+            "cond(condition, if_true, if_false), and & | ~ in place of and, or, not.",
         )
 
     def _no_value(self, *_: Any, **__: Any) -> NoReturn:

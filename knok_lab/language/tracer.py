@@ -1,14 +1,16 @@
 """Records the nodes that Python code makes, with the place in the source that made each."""
 
+import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar
 
 from knok_lab.ir.errors import LimitError, SourceError
-from knok_lab.ir.nodes import Function, Layout, Node, Value, flatten, unflatten
+from knok_lab.ir.nodes import Function, Layout, Node, Value, flatten, fragment, unflatten
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import Array, TensorType
 from knok_lab.language.sites import Sites, operand_texts
@@ -20,6 +22,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_NODES = 150_000
+
+# In NumPy these give views, so a write to their result would be expected to reach the operand.
+_VIEWS = frozenset(
+    ("index", "reshape", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "squeeze")
+) | {"expand_dims", "flip", "split", "broadcast_to", "diagonal", "asarray"}
 
 
 class _State(threading.local):
@@ -39,6 +46,7 @@ class Trace:
         self.tensors: dict[Value, Tensor] = {}
         self.captures: dict[Any, tuple[Array, Tensor]] = {}
         self.size = 0
+        self.depth = 0  # of loop and branch bodies
         self.origin: Origin | None = None  # set while an op runs
         self.arguments: Sequence[Any] = ()  # that op's, as the user passed them
         self.sites = Sites()
@@ -93,7 +101,7 @@ class Trace:
         culprit = "this loop takes the graph" if loops else "the graph is"
         return LimitError(
             f"{culprit} past the limit of {MAX_NODES:,} nodes",
-            "Python loops and calls are unrolled. Work on whole tensors, or use fewer steps.",
+            "Python loops and calls are unrolled. Use scan or fori_loop, or work on whole tensors.",
             loops[-1:],
         )
 
@@ -117,29 +125,53 @@ class Trace:
         self.nodes[start:] = [node for node in self.nodes[start:] if node.op == "captured"]
         inner = {*inputs, *(value for node in nodes for value in node.results)}
         nodes = _without_spare_constants(nodes, outputs)
-        used = [value for node in nodes for value in node.operands] + list(outputs)
-        free = tuple(value for value in dict.fromkeys(used) if value not in inner)
+        free = tuple(v for v in fragment(name, nodes, outputs).parameters if v not in inner)
         body = Function(name, inputs + free, nodes, outputs)
         self.size -= body.size
         for value in inner:
             del self.tensors[value]
         return body, [self.tensors[value] for value in free]
 
-    def as_user_op(self, name: str, function: Callable[..., R], args: Any, kwargs: Any) -> R:
+    def as_user_op(
+        self, name: str, function: Callable[..., R], args: Any, kwargs: Any, call_name: str = ""
+    ) -> R:
         """Run `function` as the op that the user wrote, so its nodes get that place and name."""
         path, targets, self.body_frame = self.sites.locate(sys._getframe(1), self.root)
+        if call_name and path:
+            path = (replace(path[0], call_name=call_name), *path[1:])
         origin = self.origin = Origin(name, path)
         self.arguments = args
         try:
             result = function(*args, **kwargs)
         finally:
             self.origin, self.arguments = None, ()
-        made = result if isinstance(result, tuple | list) else (result,)
-        if len(made) == len(targets):
-            for tensor, target in zip(made, targets, strict=True):
-                if isinstance(tensor, Tensor) and tensor.node and tensor.node.origin is origin:
+        depth = None if name in _VIEWS else self.depth
+        handed: list[Tensor] = []
+
+        def hand_over(part: Any) -> Any:
+            """A tensor of the user's own, so that a call may write to it and to nothing else."""
+            if isinstance(part, Tensor):
+                handed.append(Tensor(part.value, part.node, part.operands, depth))
+                return handed[-1]
+            return type(part)(map(hand_over, part)) if type(part) in (tuple, list) else part
+
+        result = hand_over(result)
+        if len(handed) == len(targets):
+            for tensor, target in zip(handed, targets, strict=True):
+                if tensor.node and tensor.node.origin is origin:
                     tensor.value.name = target
         return result
+
+    @contextlib.contextmanager
+    def user_body(self) -> Iterator[None]:
+        """While an op runs a function of the user's, whose own ops then get their own places."""
+        saved = self.origin, self.arguments, self.body_frame
+        self.origin, self.depth = None, self.depth + 1
+        try:
+            yield
+        finally:
+            self.origin, self.arguments, self.body_frame = saved
+            self.depth -= 1
 
 
 def _without_spare_constants(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Node, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from knok_lab.ir.errors import SourceError
-from knok_lab.ir.types import DTYPES, RANKED_SPELLINGS
+from knok_lab.ir.types import DTYPES, MODES, RANKED_SPELLINGS
 from knok_lab.language import inputs
 from knok_lab.language.ops import OPS
 from knok_lab.language.tensor import Tensor
@@ -40,6 +40,7 @@ def _either(name: str) -> Callable[..., Any]:
 VOCABULARY: dict[str, Any] = {
     **DTYPES,
     **RANKED_SPELLINGS,
+    **MODES,
     **OPS,
     **{name: _either(name) for name in _SHARED_WITH_PYTHON},
     "inputs": inputs,

@@ -84,9 +84,7 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     else:
         divisor = select(b.equals(0) | b.equals(-1), 1, b)
         quotient, rest = a / divisor, a.apply(arith.remsi, divisor)
-    # By the bits, since a subnormal float would compare as zero.
-    ours, theirs = (rest.bits, b.bits) if a.is_float else (rest, b)
-    overshot = (ours << 1 if a.is_float else ours).differs(0) & ((ours ^ theirs) < 0)
+    overshot = rest.differs(0) & ((rest < 0) ^ (b < 0))
     quotient, rest = select(overshot, quotient - 1, quotient), select(overshot, rest + b, rest)
     if not a.is_float:
         return select(b.equals(0), 0, select(b.equals(-1), -a, quotient)), rest

@@ -5,18 +5,20 @@ and no source position goes into the module, so renaming a variable compiles not
 """
 
 from collections.abc import Container, Sequence
+from functools import partial
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import func
 
-from knok_lab.ir.nodes import Function, Node, Value
+from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
+from knok_lab.lowering import control
 from knok_lab.lowering.elements import ELEMENT_RULES
 from knok_lab.lowering.fences import chain_ends, read_two_ways
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
-from knok_lab.lowering.tensors import Lowered, each, fenced, generic, tensor_type
+from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy
 from knok_lab.primitives import PRIMITIVES
 
 _STATUS = TensorType(i32, ())
@@ -29,35 +31,100 @@ _HOST_RESOURCES = """#stream.resource_config<{
     index_bits = 64, alias_mutable_bindings = false, memory_model = Unified}>"""
 
 
-def _addends(function: Function) -> set[Value]:
+def _types(values: Sequence[Value]) -> list[TensorType]:
+    return [value.type for value in values]
+
+
+def _addends(function: Function, is_body: bool) -> set[Value]:
     """The values that reach an addition without being rounded again on the way."""
-    found: set[Value] = set()
+    found = set(function.results) if is_body else set()  # what reads them is out of sight
     for node in reversed(function.nodes):
         is_movement = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "movement"
         passes_on = is_movement or node.op in ("negative", "select")
-        if node.op in ("add", "subtract") or (passes_on and node.result in found):
+        if node.op in ("add", "subtract", "call", "cond", "scan") or (
+            passes_on and node.result in found
+        ):
             found.update(node.operands)
     return found
 
 
 class _Emitter:
-    def __init__(self, function: Function, unfused: Container[int]) -> None:
-        self.unfused = unfused
+    def __init__(self, function: Function, unfused: Container[int], module: Any) -> None:
+        self.entry, self.unfused, self.module = function, unfused, module
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
-        self.status = Lowered(_STATUS, number=_NO_FAULT)
+        self.status = [Lowered(_STATUS, number=_NO_FAULT)] * self.reports
+        self.names = UniqueNames()
+        self.callees: dict[Function, Any] = {}
 
-    def emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
+    def define(self, function: Function, *, is_entry: bool) -> Any:
+        """A callee also takes the status so far."""
+        inputs, outputs = _types(function.parameters), _types(function.results)
+        inputs += [_STATUS] * (self.reports and not is_entry)
+
+        def body(arguments: list[Lowered]) -> list[Lowered]:
+            count = len(function.parameters)
+            return self.inside(function, arguments[:count], arguments[count:] or self.status)
+
+        with ir.InsertionPoint(self.module.body):
+            name = self.names.take(function.name)
+            op = control.define(name, inputs, outputs + [_STATUS] * self.reports, body)
+        if not is_entry:
+            op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        return op
+
+    def inside(
+        self, body: Function, arguments: Sequence[Lowered], status: list[Lowered]
+    ) -> list[Lowered]:
+        """The body's results, followed by the status after it."""
+        outer, self.status = self.status, status
+        results = self._emit(body, arguments) + self.status
+        self.status = outer
+        return results
+
+    def _emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         values = dict(zip(function.parameters, arguments, strict=True))
-        addends, hazards = _addends(function), read_two_ways(function) | chain_ends(function)
+        addends = _addends(function, function is not self.entry)
+        hazards = read_two_ways(function) | chain_ends(function)
         for node in function.nodes:
-            operands = [values[operand] for operand in node.operands]
-            apart = fenced if self.numbers[node] in self.unfused else lambda x: x
+            is_apart = self.numbers[node] in self.unfused or node.op not in PRIMITIVES
             with ir.Location.file("node", self.numbers[node], 0):
-                made = self._primitive(node, list(map(apart, operands)), node.result in addends)
-                values[node.result] = fenced(made) if node.result in hazards else apart(made)
+                operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
+                if node.op in PRIMITIVES:
+                    made = self._primitive(node, operands, node.result in addends)
+                    values[node.result] = (
+                        fenced(made) if is_apart or node.result in hazards else made
+                    )
+                else:
+                    results = self._structured(node, operands)
+                    self.status = results[len(node.results) :]
+                    values.update(zip(node.results, results, strict=False))
         return [values[result] for result in function.results]
+
+    def _structured(self, node: Node, operands: list[Lowered]) -> list[Lowered]:
+        """The node's results, followed by the status."""
+        types, status = _types(node.results) + [_STATUS] * self.reports, self.status
+        if node.op == "cond":
+            sides = [partial(self.inside, body, operands[1:], status) for body in node.bodies]
+            return control.branch(operands[0], types, sides)
+        body = node.attributes["body"]
+        if node.op == "call":
+            if body not in self.callees:
+                self.callees[body] = self.define(body, is_entry=False)
+            return control.call(self.callees[body], operands + status, types)
+        carries, sequences, fixed = scan_parts(node, operands)
+        count, carried = len(carries), len(carries) + self.reports
+
+        def step(given: list[Lowered]) -> list[Lowered]:
+            arguments = [*given[:count], *given[carried:], *fixed]
+            made, end = self.inside(body, arguments, given[count:carried]), len(body.results)
+            return made[:count] + made[end:] + made[count:end]
+
+        stacks = _types(node.results[count:])
+        settings = node.attributes["length"], node.attributes["reverse"]
+        results = control.loop(carries + status, sequences, stacks, step, *settings)
+        return results[:count] + results[carried:] + results[count:carried]
 
     def _primitive(self, node: Node, operands: list[Lowered], is_addend: bool) -> Lowered:
         if node.op in TENSOR_RULES:
@@ -78,7 +145,8 @@ class _Emitter:
             return [first.minimum(select(is_outside, first.like(self.numbers[node]), _NO_FAULT))]
 
         reads = [(x.stored(), range(x.rank))]
-        (self.status,) = generic(reads, [(self.status, ())], note_fault, x.rank)
+        so_far = Lowered(_STATUS, own_copy(self.status[0]))
+        self.status = generic(reads, [(so_far, ())], note_fault, x.rank)
         return each(node.type, reads, lambda element: element.maximum(low).minimum(high))
 
 
@@ -87,25 +155,11 @@ def build_module(function: Function, unfused: Container[int], *, borrows_host_ar
 
     The nodes whose numbers are in `unfused` each become a kernel of their own.
     """
-    emitter = _Emitter(function, unfused)
-    inputs = [value.type for value in function.parameters if value.type.size]
-    outputs = [value.type for value in function.results if value.type.size]
-    outputs += [_STATUS] * emitter.reports
     with ir.Location.unknown():
         module = ir.Module.create()
         module.operation.attributes["sym_name"] = ir.StringAttr.get("knok")
         if borrows_host_arrays:
             module.operation.attributes["stream.resources"] = ir.Attribute.parse(_HOST_RESOURCES)
-        with ir.InsertionPoint(module.body):
-            signature = list(map(tensor_type, inputs)), list(map(tensor_type, outputs))
-            block = func.FuncOp(function.name, signature).add_entry_block()
-        with ir.InsertionPoint(block):
-            given = iter(block.arguments)
-            arguments = [
-                Lowered(value.type, next(given) if value.type.size else None, 0)
-                for value in function.parameters
-            ]
-            results = [x for x in emitter.emit(function, arguments) if x.type.size]
-            func.return_([x.value for x in results + [emitter.status] * emitter.reports])
+        _Emitter(function, unfused, module).define(function, is_entry=True)
     module.operation.verify()
     return module

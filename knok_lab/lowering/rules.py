@@ -140,9 +140,14 @@ def _cumsum(type: TensorType, x: Lowered, axis: int) -> Lowered:
     )
 
 
+def _summand(x: Lowered) -> Lowered:
+    """A constant is put in memory first: see `kernels.require_sound`."""
+    return fenced(x.stored()) if x.built is None else x
+
+
 def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    reads, writes = (x.stored(), range(x.rank)), (Lowered(type, number=start), kept)
+    reads, writes = (_summand(x), range(x.rank)), (Lowered(type, number=start), kept)
     return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
 
 
@@ -158,7 +163,7 @@ def _matmul(type: TensorType, left: Lowered, right: Lowered) -> Lowered:
     product = TensorType(type.dtype, batch + type.shape[-2:])
     # A transpose fused in on the right would be redone for every few rows of the result.
     right = fenced(right) if type.shape[-2] >= _FEWEST_SHARING_ROWS else right
-    operands = [reshape(x, batch + x.type.shape[-2:]).value for x in (left, right)]
+    operands = [reshape(_summand(x), batch + x.type.shape[-2:]).value for x in (left, right)]
     builder = linalg.batch_matmul if batch else linalg.matmul
     return reshape(Lowered(product, builder(*operands, outs=[filled(0, product)])), type.shape)
 

@@ -7,11 +7,12 @@ applies only where its tiles divide the loops evenly; other kernels keep IREE's 
 import json
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
+
+from knok_lab.lowering.kernels import inside, kernels
 
 _ATTRIBUTE = "lowering_config"
 _PARALLEL, _SUMMED, _SHARED = "vector_common_parallel", "vector_reduction", "distribution"
@@ -132,22 +133,10 @@ def _transpose_in_strips(root: _Nest, nests: list[_Nest]) -> bool:
     return True
 
 
-def _inside(op: Any) -> Iterator[Any]:
-    return (child.operation for region in op.regions for block in region for child in block)
-
-
-def _kernels(op: Any) -> Iterator[Any]:
-    for child in _inside(op):
-        if child.name == "func.func":
-            yield child
-        elif child.name.startswith(("hal.executable", "builtin.module")):
-            yield from _kernels(child)
-
-
 def retile(module: Any) -> None:
-    for kernel in _kernels(module.operation):
+    for kernel in kernels(module.operation):
         for rule in (_widen_product, _lengthen_rows, _widen_columns, _transpose_in_strips):
-            nests = [_Nest.of(op) for op in _inside(kernel) if _ATTRIBUTE in op.attributes]
+            nests = [_Nest.of(op) for op in inside(kernel) if _ATTRIBUTE in op.attributes]
             roots = [nest for nest in nests if {_SHARED, _PARALLEL} <= nest.tiles.keys()]
             if len(roots) == 1 and len(roots[0].op.results) == 1 and rule(roots[0], nests):
                 for nest in nests:

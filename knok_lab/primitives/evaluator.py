@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from knok_lab.ir.errors import KnokError
-from knok_lab.ir.nodes import Function, Node
+from knok_lab.ir.nodes import Function, Node, scan_parts
 from knok_lab.ir.types import Array
 from knok_lab.primitives import PRIMITIVES
 
@@ -36,8 +36,8 @@ def _run(function: Function, arguments: Sequence[Array], apply: Apply) -> list[A
     for node, dead in function.lifetimes:
         operands = [values[operand] for operand in node.operands]
         try:
-            if node.op == "call":
-                results = _run(node.attributes["body"], operands, apply)
+            if node.op in _STRUCTURED:
+                results = _STRUCTURED[node.op](node, operands, apply)
                 values.update(zip(node.results, results, strict=True))
             else:
                 values[node.results[0]] = apply(node, operands)
@@ -46,6 +46,30 @@ def _run(function: Function, arguments: Sequence[Array], apply: Apply) -> list[A
         for value in dead:
             del values[value]
     return [values[result] for result in function.results]
+
+
+def _call(node: Node, operands: list[Array], apply: Apply) -> list[Array]:
+    return _run(node.attributes["body"], operands, apply)
+
+
+def _cond(node: Node, operands: list[Array], apply: Apply) -> list[Array]:
+    return _run(node.attributes["if_true" if operands[0] else "if_false"], operands[1:], apply)
+
+
+def _scan(node: Node, operands: list[Array], apply: Apply) -> list[Array]:
+    carries, sequences, fixed = scan_parts(node, operands)
+    count, steps = len(carries), range(node.attributes["length"])
+    stacks = [np.empty(v.type.shape, v.type.dtype.dtype) for v in node.results[count:]]
+    for step in reversed(steps) if node.attributes["reverse"] else steps:
+        items = [sequence[step, ...] for sequence in sequences]
+        results = _run(node.attributes["body"], [*carries, *items, *fixed], apply)
+        carries = results[:count]
+        for stack, item in zip(stacks, results[count:], strict=True):
+            stack[step] = item
+    return [*carries, *stacks]
+
+
+_STRUCTURED = {"call": _call, "cond": _cond, "scan": _scan}
 
 
 def detached(results: Sequence[Array], others: Sequence[Array]) -> list[Array]:

@@ -139,7 +139,7 @@ class Executable:
     def _unaliased(self, results: list[Array], inputs: Any) -> list[Array]:
         """IREE returns an argument, or one value twice, without copying.
 
-        Whether it does is fixed when the module is compiled, so one clean call ends the checking.
+        Without a branch, whether it does is fixed, so one clean call ends the checking.
         """
         views = (inputs.get_as_object(place, _BufferView) for place in range(len(inputs)))
         taken = [
@@ -151,7 +151,8 @@ class Executable:
             is_shared = any(low < end and start < high for start, end in taken)
             separate.append(np.array(array) if is_shared else array)
             taken.append((low, high))
-        self._may_alias = any(a is not b for a, b in zip(results, separate, strict=True))
+        was_shared = any(a is not b for a, b in zip(results, separate, strict=True))
+        self._may_alias = was_shared or any(node.op == "cond" for node in self._program.nodes)
         return separate
 
 

@@ -13,7 +13,7 @@ from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import detached, evaluate
 from knok_lab.runtime.memory import ALWAYS_FITS, require_memory
 from knok_lab.transforms.optimizer import Optimized, optimize
-from knok_lab.transforms.rewriter import inline
+from knok_lab.transforms.rewriter import Rule, inline
 
 if TYPE_CHECKING:
     from knok_lab.runtime.executable import Executable
@@ -24,15 +24,23 @@ class Instance:
     function: Function
     target: Target
     flags: tuple[str, ...] = ()
+    # If `function` came from `optimize`: what it was before, and the user's rules.
+    written: Function | None = None
+    rules: tuple[Rule, ...] = ()
 
     @cached_property
     def flat(self) -> Function:
-        """The function as the user wrote it, with calls inlined."""
+        """The function with its calls inlined."""
         return inline(self.function)
 
     @cached_property
+    def baseline(self) -> "Instance":
+        """The graph as the user wrote it, which checks compare with."""
+        return Instance(self.written, self.target) if self.written else self
+
+    @cached_property
     def optimized(self) -> Optimized:
-        return optimize(self.function)
+        return optimize(self.written or self.function, self.rules)
 
     @cached_property
     def program(self) -> Program:

@@ -1,10 +1,13 @@
 """The optimizer: every rule in one pass over the graph, with a record of each step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from knok_lab.ir.nodes import Function
-from knok_lab.transforms import simplify
-from knok_lab.transforms.rewriter import Policy, Rule, Step, rewrite
+from knok_lab.ir.nodes import Function, Node
+from knok_lab.language.mistakes import user_errors
+from knok_lab.transforms import simplify, weights
+from knok_lab.transforms.rewriter import Policy, Rule, rewrite
+from knok_lab.transforms.steps import Step
 
 RULES: tuple[Rule, ...] = (
     simplify.fold_constants,
@@ -13,7 +16,12 @@ RULES: tuple[Rule, ...] = (
     simplify.merge_conversions,
     simplify.merge_transposes,
     simplify.merge_reshapes,
+    weights.fold_scale,
+    weights.merge_biases,
 )
+
+
+_DEAD_CODE = "No result depends on these ops."
 
 
 @dataclass(frozen=True)
@@ -22,9 +30,24 @@ class Optimized:
     steps: tuple[Step, ...]
 
 
-def optimize(function: Function) -> Optimized:
+def optimize(function: Function, user_rules: Sequence[Rule] = ()) -> Optimized:
+    """Each of `user_rules` gets a pass of its own first."""
     live = function.needed_for(function.results)
     needed = set(live)
     dead = tuple(node for node in function.nodes if node not in needed)
-    policy = Policy(RULES, shares=True, steps=[Step("dead_code", dead)] if dead else [])
-    return Optimized(rewrite(replace(function, nodes=tuple(live)), policy), tuple(policy.steps))
+    steps = [Step("dead_code", dead, explanation=_DEAD_CODE)] if dead else []
+    function = replace(function, nodes=tuple(live))
+    for rule in user_rules:
+        function = apply_rule(function, rule, steps)
+    return Optimized(rewrite(function, Policy(RULES, shares=True, steps=steps)), tuple(steps))
+
+
+def apply_rule(function: Function, rule: Rule, steps: list[Step]) -> Function:
+    """One pass of a user's rule. It sees composites whole, and never its own output."""
+
+    def is_inlined_graph(call: Node) -> bool:
+        return bool(call.attributes.get("inline"))
+
+    policy = Policy([rule], is_inlined_graph, shares=True, revisits=False, steps=steps)
+    with user_errors(lambda: iter(getattr(rule, "__builtins__", ()))):
+        return rewrite(function, policy)

@@ -11,36 +11,19 @@ from knok_lab.ir.source import Origin
 from knok_lab.ir.types import TensorType
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import Trace
+from knok_lab.transforms.steps import Step, rule_name
 
 # A rule is given each tensor in turn, and returns an equal one or None. It may use any op.
 Rule = Callable[[Tensor], Tensor | None]
 
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One rule firing once."""
-
-    rule: str
-    removed: tuple[Node, ...]
-    added: tuple[Node, ...] = ()
-    before: Tensor | None = None
-    after: Tensor | None = None
-
-    @property
-    def origins(self) -> list[Origin]:
-        return list(dict.fromkeys(node.origin for node in self.removed))
-
-    def __repr__(self) -> str:
-        places = dict.fromkeys(str(origin.span) for origin in self.origins if origin.span)
-        return (
-            f"<{self.rule}: {', '.join(node.op for node in self.removed)} at {', '.join(places)}>"
-        )
+_INLINING = "A call is replaced by its body, so that rules can see across it."
+_SHARING = "An op that was already computed on the same operands is not computed again."
 
 
 @dataclass
 class Policy:
     rules: Sequence[Rule] = ()
-    inlines: Callable[[Node], bool] = lambda _: True
+    inlines: Callable[[Node], bool] = lambda call: call.attributes.get("inline", True)
     shares: bool = False  # whether equal nodes become one
     revisits: bool = True  # whether rules see the nodes that rules make; they must then terminate
     steps: list[Step] = field(default_factory=list)
@@ -52,6 +35,7 @@ class Rewriter(Trace):
         super().__init__(limit=float("inf"))
         self.policy = policy
         self.uses: Counter[Tensor] = Counter()  # by the nodes of the original function
+        self.inlined: set[Node] = set()
         self._known: dict[Any, list[Tensor]] = {}
         self._merged: dict[Node, list[Origin]] = {}
         self._is_in_rule = False
@@ -66,7 +50,8 @@ class Rewriter(Trace):
         made = super().emit(op, operands, attributes, types)
         node = self.nodes[-1]
         if op == "call" and self.policy.inlines(node):
-            self.policy.steps.append(Step("inline", (node,)))
+            self.policy.steps.append(Step("inline", (node,), explanation=_INLINING))
+            self.inlined.add(node)
             return self.replay(attributes["body"], operands, node.origin)
         if not self.policy.shares:
             return self._apply_rules(made)
@@ -76,7 +61,7 @@ class Rewriter(Trace):
         if key not in self._known:
             self._known[key] = self._apply_rules(made)
         elif op not in ("constant", "captured"):
-            self._record("common_subexpression", made[0], self._known[key][0], ())
+            self._record(Step("common_subexpression", (node,), (), self._known[key][0], _SHARING))
         return self._known[key]
 
     def _apply_rules(self, made: list[Tensor]) -> list[Tensor]:
@@ -93,25 +78,24 @@ class Rewriter(Trace):
                 if not isinstance(after, Tensor) or after.type != before.type:
                     assert self.origin is not None
                     raise SourceError(
-                        f"the rule {rule.__name__} replaced {before.type} with {after!r}",
+                        f"the rule {rule_name(rule)} replaced {before.type} with {after!r}",
                         "A rule returns None, or a tensor of the type it was given.",
                         self.origin.path,
                     )
-                self._record(rule.__name__, before, after, self.nodes[start:])
+                self._record(Step.of(rule, before, after, self.nodes[start:]))
                 return [after]
         finally:
             self._is_in_rule = was_in_rule
         return made
 
-    def _record(self, rule: str, before: Tensor, after: Tensor, added: Sequence[Node]) -> None:
-        assert before.node is not None
-        kept = {after.value, *(value for node in added for value in node.operands)}
-        consumed = [x.node for x in before.operands if x.node and x.value not in kept]
-        is_shared = rule == "common_subexpression"
-        removed = (before.node,) if is_shared else (*dict.fromkeys(consumed), before.node)
-        self.policy.steps.append(Step(rule, removed, tuple(added), before, after))
-        if after.node and after.op not in ("constant", "captured"):
-            self._merged.setdefault(after.node, []).extend(node.origin for node in removed)
+    def _record(self, step: Step) -> None:
+        self.policy.steps.append(step)
+        if (
+            step.result is not None
+            and step.result.node
+            and step.result.op not in ("constant", "captured")
+        ):
+            self._merged.setdefault(step.result.node, []).extend(step.origins)
 
     def replay(
         self, function: Function, arguments: Sequence[Tensor], caller: Origin | None = None
@@ -140,13 +124,22 @@ class Rewriter(Trace):
         return results
 
     def _attributes(self, node: Node) -> Mapping[str, Any]:
-        if not node.bodies or (node.op == "call" and self.policy.inlines(node)):
+        if (
+            not node.bodies
+            or node.is_composite
+            or (node.op == "call" and self.policy.inlines(node))
+        ):
             return node.attributes
         for body in node.bodies:
             if body not in self.policy.bodies:
-                self.policy.bodies[body] = rewrite(body, self.policy)
-        done = self.policy.bodies
-        return {k: done[v] if isinstance(v, Function) else v for k, v in node.attributes.items()}
+                rebuilt = self.policy.bodies[body] = rewrite(body, self.policy)
+                if any(inner.op == "captured" for inner in rebuilt.nodes):
+                    raise SourceError(
+                        "a rule cannot put an array inside a loop, a branch or a kept call",
+                        "Build it from numbers, with ops such as full and arange.",
+                        node.origin.path,
+                    )
+        return node.with_bodies(self.policy.bodies.__getitem__).attributes
 
     def with_merged_origins(self, node: Node) -> Node:
         others = dict.fromkeys(o for o in self._merged.get(node, ()) if o is not node.origin)
@@ -159,7 +152,7 @@ def _called_from(origin: Origin, caller: Origin | None) -> Origin:
     """A composite's nodes already have its origin. A graph's get the call added to their path."""
     if caller is None:
         return origin
-    if caller.path[: len(origin.path)] == origin.path:
+    if caller.path[: len(origin.path)] == origin.path and caller.op == origin.op:
         return caller
     return replace(origin, path=origin.path + caller.path)
 
@@ -169,13 +162,12 @@ def rewrite(function: Function, policy: Policy, *, prune: bool = True) -> Functi
         parameters = [rewriter.parameter(value.type, value.name) for value in function.parameters]
         results = rewriter.replay(function, parameters)
         rebuilt = rewriter.function(function.name, parameters, results, function.layout)
-    inlined = {step.removed[0] for step in policy.steps if step.rule == "inline"}
     nodes = rebuilt.needed_for(rebuilt.results) if prune else rebuilt.nodes
-    kept = (rewriter.with_merged_origins(node) for node in nodes if node not in inlined)
-    return replace(rebuilt, nodes=tuple(kept))
+    kept = (rewriter.with_merged_origins(node) for node in nodes if node not in rewriter.inlined)
+    return replace(rebuilt, nodes=tuple(kept), writes=function.writes)
 
 
 def inline(function: Function) -> Function:
-    """The function with no call nodes. Values that nothing uses stay, so they can be looked at."""
+    """The function with no calls at all. Values that nothing uses stay, to be looked at."""
     has_calls = any(node.op == "call" for node in function.walk())
-    return rewrite(function, Policy(), prune=False) if has_calls else function
+    return rewrite(function, Policy(inlines=lambda _: True), prune=False) if has_calls else function

@@ -16,7 +16,7 @@ from knok_lab.views.markup import FAINT, MONO, RULE, data_uri, facts, preformatt
 
 FORMAT = 1
 MIME_TYPE = "application/vnd.knok-lab.card+json"
-VIEWS = ("graph", "mlir", "result", "timing")
+VIEWS = ("graph", "rewrites", "mlir", "result", "timing")
 
 _MOST_MLIR_CHARACTERS = 30_000
 _TONES = {"good": "#008a63", "bad": "#d55e00", "plain": "inherit"}
@@ -44,6 +44,7 @@ class Card:
     tone: str = "plain"
     is_busy: bool = True
     mlir: str = ""
+    rewrites: list[dict[str, str]] = field(default_factory=list)
     inputs: list[tuple[str, str, str]] = field(default_factory=list)  # name, type, source
     results: list[Shown] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -64,9 +65,14 @@ def _timing_rows(card: Card) -> list[tuple[str, str]]:
     return rows
 
 
+def _rewrite_lines(card: Card) -> list[str]:
+    return ["{title}, {place}: {explanation}".format(**heading) for heading in card.rewrites]
+
+
 def as_text(card: Card) -> str:
     sections = {
         "Graph": card.listing.splitlines(),
+        "Rewrites": _rewrite_lines(card) if card.view == "rewrites" else [],
         "Inputs": [f"{name}: {type}  {source}" for name, type, source in card.inputs],
         "Result": [line for r in card.results for line in f"{r.title}: {r.text}".splitlines()],
         "Timing": [f"{name:8} {text}" for name, text in _timing_rows(card)],
@@ -140,6 +146,9 @@ def as_html(card: Card) -> str:
     panels = tag("div", _result_panel(card), _timing_panel(card), style="flex:1;min-width:300px")
     parts = [tag("div", picture, panels, style="display:flex;flex-wrap:wrap;gap:0 24px")]
     parts += map(preformatted, card.notes)
+    if card.rewrites[1:]:
+        listed = preformatted("\n".join(_rewrite_lines(card)))
+        parts.append(tag("details", tag("summary", "Rewrites"), listed))
     if card.mlir:
         parts.append(tag("details", tag("summary", "MLIR"), preformatted(_saved_mlir(card))))
     body = tag("div", *parts, style="padding:0 12px 8px")
@@ -163,6 +172,7 @@ def as_document(card: Card) -> dict[str, Any]:
         "graph": {"svg": card.svg, "tips": {str(box): tip for box, tip in card.tips.items()}},
         "mlir": _saved_mlir(card),
         "stages": list(STAGES),
+        "rewrites": card.rewrites,
         "summaries": [f"{result.title}: {result.summary}" for result in card.results],
         "result": str(_result_panel(card)),
         "timing": str(_timing_panel(card)),
@@ -177,9 +187,9 @@ def asset(name: str) -> str:
     return importlib.resources.files("knok_lab.views").joinpath("static", name).read_text("utf-8")
 
 
-def as_page(card: Card, stages: dict[str, Any]) -> str:
+def as_page(card: Card, answers: dict[str, Any]) -> str:
     """One HTML file that needs no kernel and no network."""
-    data = json.dumps({"document": as_document(card), "stages": stages}).replace("<", "\\u003c")
+    data = json.dumps({"document": as_document(card), **answers}).replace("<", "\\u003c")
     head = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">')
     head += tag("title", card.signature) + tag("style", Markup(asset("card.css")))
     scripts = tag("script", Markup(data), id="knok-data", type="application/json")

@@ -36,7 +36,7 @@ class Cluster:
     items: Sequence["Box | Cluster"]
 
 
-Edge = tuple[int, int, str]  # from, to, label
+Edge = tuple[int, int]
 
 
 def _text(text: str) -> str:
@@ -81,27 +81,28 @@ def _with_echoes(
     each of 600 steps would take it minutes.
     """
     rows: dict[int, int] = defaultdict(int)
-    for source, goal, _ in sorted(edges, key=lambda edge: edge[1]):
+    for source, goal in sorted(edges, key=lambda edge: edge[1]):
         rows[goal] = max(rows[goal], rows[source] + 1)
-    fed = {goal for _, goal, _ in edges}
-    for source, goal, _ in sorted(edges, key=lambda edge: -rows[edge[1]]):
+    fed = {goal for _, goal in edges}
+    for source, goal in sorted(edges, key=lambda edge: -rows[edge[1]]):
         if source not in fed:  # it sinks to just above its first reader
             rows[source] = rows[goal] - 1
     titles = {box.id: box.title for box in _boxes(items)}
     echoes: list[Box] = []
     kept, crossed, first_free = list(edges), 0, max(titles, default=0) + 1
-    for place, (source, goal, text) in sorted(
+    for place, (source, goal) in sorted(
         enumerate(edges), key=lambda pair: rows[pair[1][1]] - rows[pair[1][0]]
     ):
         crossed += (rows_crossed := rows[goal] - rows[source] - 1)
         if crossed > _MOST_CROSSED_ROWS and rows_crossed > 1:
             echoes.append(Box(first_free + len(echoes), "echo", f"↑ {titles[source]}"))
-            kept[place] = echoes[-1].id, goal, text
+            kept[place] = echoes[-1].id, goal
     return echoes, kept
 
 
 def write_dot(items: Sequence[Box | Cluster], edges: Sequence[Edge]) -> str:
-    echoes, edges = _with_echoes(items, edges)
+    returning = [edge for edge in edges if edge[0] >= edge[1]]  # a loop's carries
+    echoes, edges = _with_echoes(items, [edge for edge in edges if edge[0] < edge[1]])
     statements = list(_statements([*items, *echoes], ""))
     hurry = "splines=line nslimit=1 nslimit1=1 mclimit=0.2"
     return "\n".join(
@@ -112,13 +113,10 @@ def write_dot(items: Sequence[Box | Cluster], edges: Sequence[Edge]) -> str:
             f"{hurry if len(statements) > _FINE_LAYOUT_BOXES else ''}]",
             f'node [shape=box style="rounded,filled" fontname="{_FONT}" fontsize=12 '
             'fontcolor="#1c2733" margin="0.13,0.05" height=0.3]',
-            f'edge [color="#8a94a0" arrowsize=0.6 fontname="{_FONT}" fontsize=9 '
-            'fontcolor="#6d7884"]',
+            'edge [color="#8a94a0" arrowsize=0.6]',
             *statements,
-            *(
-                f"{a} -> {b}" + (f" [label=< {_text(text)}>]" if text else "")
-                for a, b, text in edges
-            ),
+            *(f"{source} -> {goal}" for source, goal in edges),
+            *(f"{goal} -> {source} [dir=back style=dashed]" for source, goal in returning),
             "}",
         ]
     )

@@ -2,9 +2,11 @@ import type { CardDocument, Host } from "./document";
 import { button, element, parse } from "./dom";
 import { mlirView } from "./mlir";
 import { pictureView } from "./picture";
+import { rewritesView } from "./rewrites";
 
 const TITLES: Record<string, string> = {
   graph: "Graph",
+  rewrites: "Rewrites",
   mlir: "MLIR",
   result: "Result",
   timing: "Timing",
@@ -107,11 +109,15 @@ export class Card {
   }
 
   private currentPanes(): HTMLElement[] {
-    const { graph, mlir, target, busy, status } = this.document;
+    const { graph, mlir, rewrites, target, busy, status } = this.document;
     const missing = () => (busy ? waiting(status) : element("div", "knok-empty", status));
     if (this.view === "graph") {
       const picture = this.pane("picture", graph.svg, () => pictureView(graph));
       return [picture, mlir ? this.pane("input", mlir, () => mlirView(mlir)) : missing()];
+    }
+    if (this.view === "rewrites") {
+      const make = () => rewritesView(rewrites, this.host);
+      return [rewrites.length ? this.pane("rewrites", "", make) : missing()];
     }
     if (this.view === "mlir") {
       return [this.pane("stage", `${target} ${this.stage}`, () => this.stagePane())];

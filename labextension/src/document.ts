@@ -12,6 +12,8 @@ export interface CardDocument {
   graph: Picture;
   mlir: string;
   stages: string[];
+  /** The whole graph's change, then each of the optimizer's steps. */
+  rewrites: Heading[];
   summaries: string[];
   /** HTML, like `timing`. The static card shows the same markup. */
   result: string;
@@ -30,8 +32,20 @@ export interface Stage extends Picture {
   text: string;
 }
 
+export interface Heading {
+  title: string;
+  place: string;
+  explanation: string;
+}
+
+export interface Change {
+  before: Picture;
+  after: Picture;
+}
+
 /** What the card asks of whoever shows it. A saved page cannot change its target. */
 export interface Host {
   stage(name: string): Promise<Stage>;
+  rewrite(number: number): Promise<Change>;
   retarget?(target: string): Promise<unknown>;
 }

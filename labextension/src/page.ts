@@ -1,14 +1,21 @@
 import { Card } from "./card";
-import type { CardDocument, Stage } from "./document";
+import type { CardDocument, Change, Stage } from "./document";
 
-const saved: { document: CardDocument; stages: Record<string, Stage> } = JSON.parse(
-  document.getElementById("knok-data")?.textContent ?? "",
-);
+interface Saved {
+  document: CardDocument;
+  stages: Record<string, Stage>;
+  rewrites: Change[];
+}
 
-async function stage(name: string): Promise<Stage> {
-  const found = saved.stages[name];
-  if (!found) throw new Error(`The stage ${name} was not saved.`);
+const saved: Saved = JSON.parse(document.getElementById("knok-data")?.textContent ?? "");
+
+async function required<T>(found: T | undefined): Promise<T> {
+  if (!found) throw new Error("This part was not saved.");
   return found;
 }
 
-document.body.append(new Card(saved.document, { stage }).node);
+const card = new Card(saved.document, {
+  stage: (name) => required(saved.stages[name]),
+  rewrite: (number) => required(saved.rewrites[number]),
+});
+document.body.append(card.node);

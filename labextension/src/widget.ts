@@ -1,7 +1,7 @@
 import { Card } from "./card";
-import type { CardDocument, Stage } from "./document";
+import type { CardDocument, Change, Stage } from "./document";
 
-interface Reply extends Stage {
+interface Reply extends Stage, Change {
   id: string;
   error?: string;
 }
@@ -32,6 +32,7 @@ export default {
   render({ model, el }: { model: Model; el: HTMLElement }) {
     const card = new Card(model.get("document"), {
       stage: (stage) => ask(model, { stage }),
+      rewrite: (rewrite) => ask(model, { rewrite }),
       // A failure arrives in the next document.
       retarget: (target) => ask(model, { target }).catch(() => undefined),
     });

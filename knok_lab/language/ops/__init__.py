@@ -1,6 +1,7 @@
 """The public ops, in families."""
 
 from knok_lab.language.ops import (
+    control,
     creation,
     einsum,
     elementwise,
@@ -15,7 +16,18 @@ from knok_lab.language.tensor import OPS
 
 __all__ = ["ALIASES", "FAMILIES", "OPS"]
 
-FAMILIES = (elementwise, reductions, shapes, indexing, linalg, einsum, creation, networks, images)
+FAMILIES = (
+    elementwise,
+    reductions,
+    shapes,
+    indexing,
+    linalg,
+    einsum,
+    creation,
+    networks,
+    images,
+    control,
+)
 
 # Other names for the same op, from NumPy and from knok.
 ALIASES = {

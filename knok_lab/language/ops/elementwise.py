@@ -108,6 +108,12 @@ stop_gradient = _unary("stop_gradient", tensors, "`x`, but gradients treat it as
 
 
 @op
+def copy(a: Operand) -> Tensor:
+    """`a` as it is now. A later write to either leaves the other alone."""
+    return tensor(a)
+
+
+@op
 def positive(x: Operand) -> Tensor:
     """`+x`."""
     return numbers(x)[0]

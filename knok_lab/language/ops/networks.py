@@ -112,6 +112,22 @@ def rms_norm(x: Operand, weight: Operand = None, *, axis: Axes = -1, eps: float 
     return cast(_rescaled(x, widened(x), weight, axis, eps), x.dtype)
 
 
+@composite
+def batch_norm(
+    x: Operand,
+    mean: Operand,
+    var: Operand,
+    weight: Operand = 1,
+    bias: Operand = 0,
+    *,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, with given statistics for the last axis."""
+    given = floats(x, mean, var, weight, bias)
+    wide, mean, var, weight, bias = map(widened, given)
+    return cast((wide - mean) * (weight * rsqrt(var + eps)) + bias, given[0].dtype)
+
+
 def _dtype_of(x: Operand) -> Any:
     return x.dtype if isinstance(x, Tensor) else natural_dtype([x])
 

@@ -1,0 +1,51 @@
+"""The optimizer's steps, as the card lists and draws them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from knok_lab.ir.nodes import Function
+from knok_lab.transforms.optimizer import Optimized
+from knok_lab.transforms.rewriter import inline
+from knok_lab.transforms.steps import Step
+from knok_lab.views.layout import to_svg
+from knok_lab.views.pictures import graph_picture
+
+_MOST_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    heading: dict[str, str]  # a title, a place and an explanation
+    subject: Step | tuple[Function, Function]
+
+    def pictures(self) -> dict[str, Any]:
+        subject = self.subject
+        sides = (
+            (subject.before, subject.after)
+            if isinstance(subject, Step)
+            else (inline(subject[0]), subject[1])
+        )
+        drawn = (graph_picture(side, folds=False) for side in sides)
+        return {
+            name: {"svg": to_svg(picture.dot), "tips": {str(k): v for k, v in picture.tips.items()}}
+            for name, picture in zip(("before", "after"), drawn, strict=True)
+        }
+
+
+def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
+    """The whole graph's change, then each step. If they are many, inlinings are left out first."""
+    steps = optimized.steps
+    if len(steps) > _MOST_STEPS:
+        steps = tuple(step for step in steps if step.rule != "inline")[:_MOST_STEPS]
+    summary = f"{written.size:,} primitives become {optimized.function.size:,}."
+    if len(steps) < len(optimized.steps):
+        summary += f" {len(steps)} steps are listed here, and .steps has them all."
+    count = f"{len(optimized.steps):,} step" + "s" * (len(optimized.steps) != 1)
+    whole = {"title": "whole graph", "place": count, "explanation": summary}
+    return [
+        Rewrite(whole, (written, optimized.function)),
+        *(
+            Rewrite({"title": s.rule, "place": s.place, "explanation": s.explanation}, s)
+            for s in steps
+        ),
+    ]

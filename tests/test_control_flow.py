@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from helpers import graph_for, normal, run
+
+import knok_lab as kl
+from knok_lab import f32, i32
+
+
+@kl.graph
+def rnn(xs: f32["T", 4], w: f32[4, 4]):
+    def step(h, x):
+        h = kl.tanh(h @ w + x)
+        return h, h
+
+    return kl.scan(step, kl.zeros(4), xs)
+
+
+def test_a_long_loop_is_as_small_as_a_short_one():
+    short, long = rnn.specialize(T=2), rnn.specialize(T=1000)
+    assert short.ir.size == long.ir.size and long.mlir().count("scf.for") == 1
+    for stage in ("input", "flow"):
+        assert short.mlir(stage).count("\n") == long.mlir(stage).count("\n")
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2, 1000])
+def test_an_rnn_matches_numpy(steps):
+    xs, w = normal(steps, 4), normal(4, 4, seed=1) / 4
+    states = [np.zeros(4)]
+    for x in xs:
+        states.append(np.tanh(states[-1] @ w + x))
+    last, every = rnn(xs, w)
+    kl.assert_close(last, states[-1])
+    kl.assert_close(every, np.array(states)[1:])
+
+
+def test_nested_structures_and_nested_loops():
+    def function(xs, flags):
+        def step(carry, item):
+            (a, b), count = carry
+            x, flag = item
+            inner = kl.fori_loop(0, 3, lambda i, total: total + x * i.astype(f32), a)
+            a, b = kl.cond(flag, lambda p, q: (q, p), lambda p, q: (p, q), inner, b)
+            return ((a, b), count + 1), (a, None, kl.zeros(0), (count,))
+
+        last, stacks = kl.scan(step, ((0.0, 1.0), 0), (xs, flags))
+        return last, stacks[::3]
+
+    ((a, b), count), (every, (counts,)) = run(function, np.float32([1, 2, 3]), [False, True, False])
+    assert (a, b, count, every.tolist(), counts.tolist()) == (10, 9, 3, [3, 1, 10], [0, 1, 2])
+
+
+def test_stacks_and_carries_of_one_type_stay_apart_and_arguments_stay_whole():
+    def function(x, xs):
+        def step(carry, row):
+            a, b = carry
+            return (b.at[0].add(1), a.at[1].set(row[0])), (a, b, row)
+
+        return kl.scan(step, (x, x), xs)
+
+    x, xs = np.zeros(2, np.float32), normal(3, 2)
+    graph = graph_for(function, x, xs)
+    assert graph.check(x, xs).passed and not x.any() and (xs == normal(3, 2)).all()
+
+
+def test_only_the_chosen_branch_runs():
+    @kl.graph
+    def lookup(table: f32[3], i: i32):
+        return kl.cond(i < 3, lambda: table[i], lambda: -1)
+
+    assert "scf.if" in lookup.mlir()
+    for call in (lookup, lookup.reference):
+        assert [call([5, 6, 7], i) for i in (1, 9)] == [6, -1]
+        with pytest.raises(kl.RangeError, match=r"table\[i\]"):
+            call([5, 6, 7], -9)
+
+
+def test_an_index_out_of_range_in_any_step_is_reported():
+    @kl.graph(inline=False)
+    def fetch(table: f32[3], i: i32):
+        return table[i]
+
+    @kl.graph
+    def total(table: f32[3], ids: i32[4]):
+        return kl.scan(lambda t, i: (t + fetch(table, i), None), 0.0, ids)[0]
+
+    assert total([1, 2, 3], [0, 1, 2, 2]) == 9 and total.check().passed
+    with pytest.raises(kl.RangeError, match=r"table\[i\]"):
+        total([1, 2, 3], [0, 3, 2, 2])
+
+
+def test_a_branch_that_returns_an_argument_gives_a_copy():
+    @kl.graph
+    def g(flag: kl.bool, x: f32[4]):
+        return kl.cond(flag, lambda: x + 1, lambda: x)
+
+    x = normal(4)
+    assert not any(np.shares_memory(g(flag, x), x) for flag in (True, True, False))
+
+
+def test_loops_and_branches_are_boxes_in_the_picture():
+    svg = rnn.specialize(T=1000).job({}, {}).draw().svg
+    assert 'class="cluster"' in svg and "1,000 steps" in svg and ">tanh<" in svg
+    branching = graph_for(lambda x: kl.cond(x > 0, lambda: -x, lambda: kl.exp(x)), normal())
+    assert all(text in branching.job({}, {}).draw().svg for text in ("if true", "if false"))
