@@ -32,7 +32,7 @@ _STEPS = (
     *("{x}[..., None] - {x}[..., None, :]", "{x} + tanh({x}).T", "{x} * {y}.T", "{x} - {x}[0]"),
     *("{x} * sum({x}, axis={axis})", "{y} / (1 + max(abs({x}), axis={axis}))[..., None]"),
     "scan(lambda c, row: (tanh(c + row), c * row), {x}[0], {x})[1]",
-    "fori_loop(0, 2, lambda i, c: c.at[i].add(0.5) * {y}, {x})",
+    "fori_loop(0, 2, lambda i, c: c.at[-i].add(0.5) * {y}, {x})",
     "cond(ids[{axis}] > 0, lambda: {x}, lambda: {x} * {y})",
     *("({x} @ weights({x}.shape[-1], 3) + weights(3)) / weights(3) - 1", "prod(tanh({x}) + 1, -1)"),
     *(
@@ -40,6 +40,7 @@ _STEPS = (
         "broadcast_to(sum({x}), {y}.shape)",
         "ones_like({x}) * arange({size})[-1].astype({x}.dtype)",
     ),
+    *("zeros_like({x}).at[..., ::2].set({x}[..., ::2])", "{x}.at[1:].set({x}[:-1])"),
     *("{x} * weights({size})", "{x} @ weights({x}.shape[-1], 10)"),
     "conv2d({x}.reshape(1, {size}, -1, 1), weights(3, 2, 1, 4), padding='same')",
     "conv2d({x}.reshape(1, {size}, -1, 2), weights(2, 1, 1, 4), stride=(2, 3), groups=2)",

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from helpers import graph_for, normal, run
@@ -102,3 +104,29 @@ def test_loops_and_branches_are_boxes_in_the_picture():
     assert 'class="cluster"' in svg and "1,000 steps" in svg and ">tanh<" in svg
     branching = graph_for(lambda x: kl.cond(x > 0, lambda: -x, lambda: kl.exp(x)), normal())
     assert all(text in branching.job({}, {}).draw().svg for text in ("if true", "if false"))
+
+
+def test_a_step_does_not_copy_the_whole_stack():
+    stream = rnn.specialize(T=1000).mlir("stream")
+    assert "stream.cmd.copy" in stream and not re.search(r"stream.cmd.copy .*\], %c16000 :", stream)
+
+
+def test_a_long_loop_on_the_thread_pool(monkeypatch):
+    monkeypatch.setattr("knok_lab.runtime.executable.repays_threads", lambda function: True)
+    xs, w = normal(3000, 4), normal(4, 4) / 4
+    gradient = kl.grad(graph_for(lambda xs, w: rnn(xs, w)[1].mean(), xs, w), 1)
+    kl.assert_close(gradient(xs, w), gradient.reference(xs, w), atol=1e-5)
+
+
+def test_two_stacks_of_one_type_stay_apart():
+    xs = normal(5, 3)
+    _, (doubles, squares) = run(lambda xs: kl.scan(lambda c, x: (c, (x * 2, x * x)), None, xs), xs)
+    assert (doubles == xs * 2).all() and (squares == xs * xs).all()
+
+
+def test_a_loops_result_can_be_joined_to_another_tensor():
+    def function(x):
+        other = -x
+        return kl.concat([kl.fori_loop(0, 2, lambda i, y: y * y, x), other])
+
+    assert run(function, np.float32([2])).tolist() == [16, -2]

@@ -1,6 +1,7 @@
 """The card in real JupyterLab. SCREENSHOTS=folder keeps pictures of it."""
 
 import os
+import re
 
 import nbformat
 import pytest
@@ -121,3 +122,15 @@ def test_an_exported_page_is_explorable_offline(lab, notebook, tmp_path):
     lab.cards.get_by_role("tab", name="MLIR").click()
     lab.cards.get_by_label("Stage").select_option("flow")
     expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")
+
+
+def test_the_training_notebook_learns_and_shows_its_rewrites(lab):
+    lab.open("training.ipynb")
+    lab.command("notebook:run-all-cells")
+    expect(lab.text).to_contain_text(re.compile(r"9[5-9]\.\d% of the 450 held-out digits"))
+    expect(lab.text).to_contain_text("3000/3000")
+    expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
+    lab.cards.get_by_role("button", name="remove_identity").click()
+    expect(lab.cards.locator(".knok-side")).to_have_text(
+        [re.compile("before.*negative"), re.compile("after(?!.*negative)")]
+    )

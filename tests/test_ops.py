@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import cases
 import numpy as np
@@ -7,6 +9,7 @@ from helpers import graph_for, run
 
 import knok_lab as kl
 from knok_lab.language.ops import ALIASES, OPS
+from knok_lab.primitives import PRIMITIVES
 
 GROUPS = cases.groups()
 
@@ -88,3 +91,12 @@ def test_numpy_functions_trace_to_the_same_ir():
             assert str(ours.ir) == str(numpys.ir), item.name
             checked += 1
     assert checked > 100
+
+
+def test_every_primitive_is_lowered():
+    code = """
+from knok_lab.lowering import elements, rules
+print(*elements.ELEMENT_RULES, *rules.TENSOR_RULES)"""
+    lowered = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    handled_earlier = ["argmax", "argmin", "captured", "require_range"]
+    assert sorted(lowered + handled_earlier) == sorted(PRIMITIVES)

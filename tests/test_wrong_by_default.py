@@ -193,3 +193,14 @@ def test_a_constant_term_is_added_every_time():
         return kl.ones(40).sum(), always.sum(), (x**0).sum(), always @ kl.ones(40)
 
     exactly(np.array(run(totals, normal(40))), [40] * 4)
+
+
+def test_an_update_may_read_the_tensor_that_it_updates():
+    exactly(run(lambda x: (y := x.at[0].set(9)).at[1:].set(y[:-1]), F32([1, 2, 3])), [9, 9, 2])
+
+
+def test_nested_insertions_keep_their_strides():
+    exactly(
+        run(lambda v: kl.pad(kl.zeros(5).at[::2].set(v), (0, 1)), F32([1, 2, 3])),
+        [1, 0, 2, 0, 3, 0],
+    )

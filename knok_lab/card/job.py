@@ -27,11 +27,13 @@ _CHECK_BUDGET = 0.5
 _MOST_RESULTS = 8
 
 
-def _signature(function: Function) -> str:
-    written = function.written
+def _signature(function: Function, plan: Plan) -> str:
+    sized = (
+        replace(item.parameter.annotation, shape=value.type.shape)
+        for item, value in zip(plan.inputs, function.parameters, strict=True)
+    )
     parameters = ", ".join(
-        f"{value.name}: {'written ' * (value in written)}{value.type}"
-        for value in function.parameters
+        f"{value.name}: {type}" for value, type in zip(function.parameters, sized, strict=True)
     )
     results = unflatten(function.layout, [value.type for value in function.results])
     return f"{function.name}({parameters}) → {results}"
@@ -72,7 +74,9 @@ class Job:
         picture = graph_picture(function) if pictured else None
         svg, tips = (to_svg(picture.dot), picture.tips) if picture else ("", {})
         target = self.instance.target.name
-        card = Card(_signature(function), target, format_head(function), svg, tips, self.view)
+        card = Card(
+            _signature(function, self.plan), target, format_head(function), svg, tips, self.view
+        )
         card.steps.append(("trace", format_seconds(self.trace_seconds)))
         card.notes += [item.note for item in self.plan.inputs if item.note]
         card.notes += [

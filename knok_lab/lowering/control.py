@@ -8,16 +8,24 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, func, scf, tensor
+from iree.compiler.dialects import arith, flow, func, hal, scf, tensor
 
 from knok_lab.ir.types import TensorType
-from knok_lab.lowering.tensors import Lowered, fenced, tensor_type
+from knok_lab.lowering.tensors import Lowered, fenced, opaque, tensor_type
 
 Body = Callable[[list[Lowered]], list[Lowered]]
 
 
 def crossing(tensors: Iterable[Lowered]) -> list[Any]:
     return [fenced(x.stored()).value for x in tensors if x.type.size]
+
+
+def placed_apart(x: Lowered) -> Lowered:
+    """Keeps IREE from computing `x` straight into a larger tensor.
+
+    To do that it reorders the function, and overlooks what loops and branches read.
+    """
+    return x if x.built is None else Lowered(x.type, opaque(x.built))
 
 
 def arrived(types: Iterable[TensorType], values: Iterable[Any]) -> list[Lowered]:
@@ -71,10 +79,21 @@ def _item(sequence: Lowered, step: Any) -> Lowered:
 def _with_item(stack: Lowered, item: Lowered, step: Any) -> Lowered:
     if stack.built is None:
         return stack
-    row = _row(stack.type)
+    # Otherwise IREE copies the whole stack at every step, in case something else reads it.
+    unshared, row = opaque(stack.built), _row(stack.type)
     return Lowered(
-        stack.type, tensor.insert_slice(*crossing([item]), stack.built, [step], [], [], *row)
+        stack.type, tensor.insert_slice(*crossing([item]), unshared, [step], [], [], *row)
     )
+
+
+def _settled(value: Any) -> Any:
+    """The same tensor, once the device has finished it.
+
+    Without this wait, IREE queues all of a loop's steps at once, out of order, and can crash.
+    """
+    encoding = ir.TypeAttr.get(value.type)
+    view = hal.tensor_export(ir.Type.parse("!hal.buffer_view"), value, encoding, [])
+    return hal.tensor_import(value.type, opaque(view), encoding, [])
 
 
 def loop(
@@ -87,9 +106,10 @@ def loop(
 ) -> list[Lowered]:
     """`body` takes the carries and the items, and gives the carries and the items to stack."""
     types = [*(x.type for x in carries), *stacks]
-    starts = crossing([*carries, *(Lowered(stack, number=0) for stack in stacks)])
+    # Unlike two fills, two allocations are never merged into one.
+    starts = crossing(carries) + [flow.tensor_alloca(type, []) for type in mlir_types(stacks)]
     zero, end, one = (arith.constant(ir.IndexType.get(), n) for n in (0, length, 1))
-    op = scf.ForOp(zero, end, one, starts)
+    op = scf.ForOp(zero, end, one, list(map(_settled, starts)))
     with ir.InsertionPoint(op.body):
         step = op.induction_variable
         step = arith.subi(arith.subi(end, one), step) if reverse else step
@@ -97,5 +117,6 @@ def loop(
         results = body([*state[: len(carries)], *(_item(x, step) for x in sequences)])
         pairs = zip(state[len(carries) :], results[len(carries) :], strict=True)
         filled = [_with_item(stack, item, step) for stack, item in pairs]
-        scf.yield_(crossing(results[: len(carries)]) + [x.built for x in filled if x.type.size])
+        ends = crossing(results[: len(carries)]) + [x.built for x in filled if x.type.size]
+        scf.yield_(list(map(_settled, ends)))
     return arrived(types, op.results)

@@ -4,7 +4,9 @@ An op's location is `node:N`, where N is the node's place in `Function.walk()`, 
 and no source position goes into the module, so renaming a variable compiles nothing.
 """
 
+from collections import Counter
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -87,12 +89,17 @@ class _Emitter:
         values = dict(zip(function.parameters, arguments, strict=True))
         addends = _addends(function, function is not self.entry)
         hazards = read_two_ways(function) | chain_ends(function)
+        has_regions = any(node.op not in PRIMITIVES for node in function.nodes)
+        uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
         for node in function.nodes:
             is_apart = self.numbers[node] in self.unfused or node.op not in PRIMITIVES
             with ir.Location.file("node", self.numbers[node], 0):
                 operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
+                if has_regions and node.op in ("concat", "embed"):
+                    operands = list(map(control.placed_apart, operands))
                 if node.op in PRIMITIVES:
                     made = self._primitive(node, operands, node.result in addends)
+                    made = made if uses[node.result] == 1 else replace(made, is_own=False)
                     values[node.result] = (
                         fenced(made) if is_apart or node.result in hazards else made
                     )

@@ -62,6 +62,9 @@ def _slice(type: TensorType, x: Lowered, starts: Shape, shape: Shape, steps: Sha
 
 def _embed(type: TensorType, canvas: Lowered, x: Lowered, starts: Shape, steps: Shape) -> Lowered:
     window = starts, x.type.shape, steps
+    if max(steps) > 1:  # merged with the insertion before or after it, this would lose its strides
+        inserted, around = fenced(x.stored()).value, own_copy(canvas)
+        return fenced(Lowered(type, tensor.insert_slice(inserted, around, [], [], [], *window)))
     updated = tensor.insert_slice(x.value, own_copy(canvas), [], [], [], *window)
     return Lowered(type, updated, is_own=x.type.size < type.size)
 

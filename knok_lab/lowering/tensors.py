@@ -36,7 +36,7 @@ class Lowered:
     type: TensorType
     built: Any = None
     number: Any = None
-    is_own: bool = False  # it cannot be an argument, however IREE simplifies the function
+    is_own: bool = False  # it has one reader, and no simplifying can make it an argument
 
     @property
     def value(self) -> Any:
@@ -103,6 +103,11 @@ def each(type: TensorType, reads: Sequence[Access], body: Callable[..., Scalar])
     return generic(reads, [output], lambda *elements: [body(*elements[:-1])], len(axes))[0]
 
 
+def opaque(value: Any) -> Any:
+    """The same value, but IREE knows nothing about it, and never merges two."""
+    return util.optimization_barrier([value.type], [value])
+
+
 def fenced(x: Lowered) -> Lowered:
     """`x`, but IREE will not fuse what makes it with what reads it. This costs nothing to run."""
     if x.built is None or isinstance(x.built, ir.BlockArgument):
@@ -126,8 +131,7 @@ def own_copy(x: Lowered) -> Any:
     """
     if x.built is None or x.is_own:
         return x.value
-    known = literal(True, boolean).value
-    true = Scalar(util.optimization_barrier([known.type], [known]), boolean)
+    true = Scalar(opaque(literal(True, boolean).value), boolean)
     return each(x.type, [(x, range(x.rank))], lambda element: select(true, element, 0)).value
 
 

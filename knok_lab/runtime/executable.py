@@ -49,6 +49,10 @@ class Executable:
         self._outputs = [value.type for value in function.results]
         self._reports = any(node.op == "require_range" for node in program.nodes)
         self._may_alias = True
+        # IREE puts all results in one buffer. Keeping a loss must not keep a step's weights alive.
+        total = sum(type.nbytes for type in self._outputs)
+        returned = self._outputs[: len(self._outputs) - len(function.writes)]
+        self._small = [k for k, type in enumerate(returned) if 4 * type.nbytes + 1024 < total]
         self._load()
 
     def _load(self) -> None:
@@ -117,6 +121,8 @@ class Executable:
                 results.append(np.empty(shape, dtype))
         if self._reports:
             self._raise_fault(outputs.get_as_object(place, _BufferView))
+        for place in self._small:
+            results[place] = results[place].copy()
         return self._unaliased(results, inputs) if self._may_alias else results
 
     def _invoke(self, inputs: Any, outputs: Any, _keep_alive: object = None) -> None:

@@ -90,12 +90,9 @@ class Rewriter(Trace):
 
     def _record(self, step: Step) -> None:
         self.policy.steps.append(step)
-        if (
-            step.result is not None
-            and step.result.node
-            and step.result.op not in ("constant", "captured")
-        ):
-            self._merged.setdefault(step.result.node, []).extend(step.origins)
+        for node in (*step.added, None if step.result is None else step.result.node):
+            if node and node.operands:
+                self._merged.setdefault(node, []).extend(step.origins)
 
     def replay(
         self, function: Function, arguments: Sequence[Tensor], caller: Origin | None = None

@@ -141,6 +141,10 @@ class _Painter:
                 self.join(outer, [operand], box.id)
                 sources[inner] = box.id
         boxes += self.nodes(body, sources)
+        if not boxes:
+            boxes.append(box := self.picture.box("op", "unchanged"))
+            self.join(sources, body.results, box.id)
+            sources = dict.fromkeys(body.results, box.id)
         for (inner, _), following in zip(carries, body.results, strict=False):
             self.join(sources, [following], sources[inner])
         title = body.name.replace("_", " ")

@@ -13,7 +13,9 @@ export function rewritesView(headings: Heading[], host: Host): HTMLElement {
   const choose = async (number: number) => {
     chosen = number;
     for (const [place, item] of items.entries()) item.ariaPressed = String(place === number);
-    const explanation = element("p", "", headings[number]?.explanation ?? "");
+    const words = (headings[number]?.explanation ?? "").split("`");
+    const marked = words.map((text, place) => (place % 2 ? element("code", "", text) : text));
+    const explanation = element("p", "", ...marked);
     const parts = await host.rewrite(number).then(
       ({ before, after }) => [side("before", before), side("after", after)],
       (error: Error) => [element("div", "knok-error", error.message)],
