@@ -6,6 +6,7 @@ import itertools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import FunctionType
 from typing import Any, ParamSpec, Self, TypeVar, overload
@@ -14,7 +15,7 @@ import numpy as np
 
 from knok_lab.analysis.check import Report, check
 from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
-from knok_lab.analysis.timing import Timing
+from knok_lab.analysis.timing import Timing, time_compiled
 from knok_lab.analysis.values import Values
 from knok_lab.card.export import save_page
 from knok_lab.card.job import Job
@@ -28,9 +29,10 @@ from knok_lab.language.mistakes import UnknownName, user_errors
 from knok_lab.language.python_body import PythonBody
 from knok_lab.language.signature import Sizes
 from knok_lab.language.tracer import state
+from knok_lab.runtime.calls import bind, writable_arguments, write_back
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import measure
-from knok_lab.runtime.variables import Variable, require_writable, write_back
+from knok_lab.runtime.variables import Variable
 from knok_lab.transforms.optimizer import optimize
 from knok_lab.transforms.rewriter import Rule
 from knok_lab.transforms.steps import Step
@@ -38,6 +40,7 @@ from knok_lab.transforms.steps import Step
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_TYPED = np.ndarray, Variable
 SERIALS = itertools.count()  # tells a cell which graphs it made, and in what order
 
 
@@ -95,37 +98,22 @@ class Graph:
         try:
             if state.trace is not None:
                 return self.definition.call(args, kwargs)
-            arrays: list[Any] = [x.contents if type(x) is Variable else x for x in args]
-            kinds = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in arrays])
+            kinds = tuple([(x.shape, x.dtype) if type(x) in _TYPED else None for x in args])
             instance = None if kwargs else self._ready.get(kinds)
+            arrays: Sequence[Any] = args
             if instance is None:
                 instance, arrays = self._bind(args, kwargs)
                 if kinds == tuple((x.shape, x.dtype) for x in arrays):
                     self._ready[kinds] = instance
             if self._writes:
-                return self._finish(instance, instance.run, arrays, args, kwargs)
-            results = instance.run(arrays)
+                given = writable_arguments(self.definition.signature, args, kwargs)
+                write_back(self.definition.signature, given, results := instance.call(arrays))
+            else:
+                results = instance.call(arrays)
         except KnokError as error:
             raise (error if state.trace else error.with_traceback(None)) from None
         layout = instance.function.layout
         return results[0] if layout == 0 else unflatten(layout, results)
-
-    def _finish(
-        self,
-        instance: Instance,
-        run: Callable[[Sequence[Array]], list[Array]],
-        arrays: Sequence[Array],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-    ) -> Any:
-        """Run, and write to the caller's arguments."""
-        signature = self.definition.signature
-        if kwargs or len(args) < len(arrays):
-            args = signature.order(args, kwargs, writing=True)
-        require_writable(signature, args)
-        results = run(arrays)
-        write_back(signature, args, results)
-        return unflatten(instance.function.layout, results)
 
     def _instance(self, sizes: Mapping[str, int]) -> Instance:
         function = self.definition.function(sizes)
@@ -138,16 +126,15 @@ class Graph:
         return self._instances[key]
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Instance, list[Array]]:
-        args = [x.contents if isinstance(x, Variable) else x for x in args]
-        kwargs = {k: x.contents if isinstance(x, Variable) else x for k, x in kwargs.items()}
-        arrays, sizes = self.definition.signature.bind(args, kwargs)
+        arrays, sizes = bind(self.definition.signature, args, kwargs)
         return self._instance(sizes), arrays
 
     def _bind_or_generate(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Instance, list[Array]]:
         if args or kwargs:
-            return self._bind(args, kwargs)
+            instance, arrays = self._bind(args, kwargs)
+            return instance, list(map(np.asarray, arrays))
         plan = plan_inputs(self.definition.signature, {}, self._shown_sizes)
         instance = self._instance(plan.sizes)
         instance.require_memory("running", input_copies=2)
@@ -166,7 +153,9 @@ class Graph:
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call through the NumPy evaluator, with no compiler."""
         instance, arrays = self._bind(args, kwargs)
-        return self._finish(instance, instance.reference, arrays, args, kwargs)
+        given = writable_arguments(self.definition.signature, args, kwargs)
+        write_back(self.definition.signature, given, results := instance.reference(arrays))
+        return unflatten(instance.function.layout, results)
 
     @without_library_frames
     def to(self, target: str, flags: Sequence[str] | None = None) -> "Graph":
@@ -205,6 +194,11 @@ class Graph:
         return str(self._instance({}).program.stage(stage)["text"])
 
     @without_library_frames
+    def assembly(self) -> str:
+        """The kernels' code for the target: x86 or Arm, PTX, SPIR-V, AMDGCN, MSL or VMVX."""
+        return self._instance({}).program.assembly()
+
+    @without_library_frames
     def check(self, /, *args: Any, **kwargs: Any) -> Report:
         """Compare the reference, the optimized graph and the compiled code."""
         return check(*self._bind_or_generate(args, kwargs))
@@ -220,9 +214,8 @@ class Graph:
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Timing:
         """Time the compiled graph and the reference, for under a second in all."""
         instance, arrays = self._bind_or_generate(args, kwargs)
-        instance.load()
-        compiled = measure(lambda: instance.run(arrays), budget=0.4)
-        return Timing(self.target, compiled, measure(lambda: instance.reference(arrays), 0.2))
+        timing = time_compiled(instance, arrays, budget=0.4)
+        return replace(timing, numpy=measure(lambda: instance.reference(arrays), 0.2))
 
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
         """The shown run, with inputs from `variables` where they fit."""

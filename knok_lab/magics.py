@@ -48,7 +48,7 @@ class KnokMagics(Magics):
         -o NAME          store the result in that variable
         --dim B=32       the size of a named dimension in the shown run
         --entry NAME     show this graph instead of the last
-        --show VIEW      open on graph, rewrites, mlir, result or timing
+        --show VIEW      open on graph, rewrites, mlir, assembly, result or timing
         --no-run         draw and compile only
         -q, --quiet      trace and type-check, and show nothing
         --flag=FLAG      an extra IREE flag; may repeat
@@ -90,6 +90,6 @@ def register(shell: Any) -> None:
     shell.register_magics(KnokMagics)
     if _allow_empty_body not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(_allow_empty_body)
-    later = ["knok_lab.runtime.executable", "numpy.random"]
+    later = ["knok_lab.runtime.on_host", "numpy.random"]
     later = ["knok_lab.views.widget", *later] if hasattr(shell, "kernel") else later
     threading.Thread(target=lambda: list(map(importlib.import_module, later)), daemon=True).start()

@@ -196,7 +196,7 @@ def test_a_loop_of_steps_copies_nothing_and_keeps_memory_flat(monkeypatch):
     weights, x = kl.Variable(normal(128, 128)), kl.Variable(np.ones(128, np.float32))
     for _ in range(200):
         decay(weights, x)
-    monkeypatch.setattr("knok_lab.runtime.executable.aligned_copy", None)
+    monkeypatch.setattr("knok_lab.runtime.on_host.aligned_copy", None)
     monkeypatch.setattr(kl.Variable, "read", None)
     before = psutil.Process().memory_info().rss
     means = [decay(weights, x) for _ in range(10_000)]

@@ -1,8 +1,11 @@
 """Times a graph beside its NumPy reference."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from knok_lab.runtime.timing import Samples
+from knok_lab.ir.types import Array
+from knok_lab.runtime.instance import Instance
+from knok_lab.runtime.timing import Samples, measure
 
 
 @dataclass(frozen=True, repr=False)
@@ -11,7 +14,9 @@ class Timing:
 
     target: str
     compiled: Samples
-    numpy: Samples | None
+    numpy: Samples | None = None
+    device: str = ""  # the GPU, if it ran on one
+    phases: Mapping[str, Samples] = field(default_factory=dict)  # upload, kernels, download
 
     @property
     def median(self) -> float:
@@ -39,5 +44,24 @@ class Timing:
         ratio = self.reference / self.median
         return f"{max(ratio, 1 / ratio):.1f}× {'faster' if ratio >= 1 else 'slower'} than NumPy"
 
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        rows = [("device", self.device)] * bool(self.device) + [("run", repr(self.compiled))]
+        rows += [(name, repr(samples)) for name, samples in self.phases.items()]
+        return rows + [("NumPy", repr(self.numpy))] * (self.numpy is not None)
+
     def __repr__(self) -> str:
-        return f"{self.target:6} {self.compiled}\nNumPy  {self.numpy}\n{self.comparison}"
+        return "\n".join([*(f"{name:8} {text}" for name, text in self.rows), self.comparison])
+
+
+def time_compiled(
+    instance: Instance, arguments: Sequence[Array], budget: float, first: float | None = None
+) -> Timing:
+    executable, target = instance.load(), instance.target
+    if target.is_host:
+        return Timing(target.name, measure(lambda: instance.call(arguments), budget, first))
+    calls: list[dict[str, float]] = []
+    whole = measure(lambda: calls.append(executable.phases(arguments)), budget)  # type: ignore[attr-defined]
+    timed = calls[-len(whole.seconds) :]
+    phases = {name: Samples(tuple(call[name] for call in timed)) for name in timed[0]}
+    return Timing(target.name, whole, None, target.device, phases)

@@ -9,7 +9,7 @@ from knok_lab.views.card import Card, as_page
 
 
 def save_page(job: Job, card: Card, path: Path) -> None:
-    stages = {stage: job.stage(stage) for stage in STAGES}
+    stages = {stage: job.stage(stage) for stage in (*STAGES, "assembly")}
     rewrites = [job.rewrite(number) for number in range(len(card.rewrites))]
     page = as_page(card, {"stages": stages, "rewrites": rewrites})
     try:

@@ -8,8 +8,8 @@ from typing import Any
 
 from knok_lab.analysis.check import MEMORY_COPIES, check_results
 from knok_lab.analysis.shown_inputs import Plan, build_inputs
-from knok_lab.analysis.timing import Timing
-from knok_lab.ir.errors import KnokError, LimitError
+from knok_lab.analysis.timing import time_compiled
+from knok_lab.ir.errors import KnokError, LimitError, TargetError
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.printer import format_head
 from knok_lab.ir.types import Array
@@ -78,6 +78,8 @@ class Job:
             _signature(function, self.plan), target, format_head(function), svg, tips, self.view
         )
         card.steps.append(("trace", format_seconds(self.trace_seconds)))
+        card.device = self.instance.target.device
+        card.notes += filter(None, [self.instance.target.note])
         card.notes += [item.note for item in self.plan.inputs if item.note]
         card.notes += [
             f"{name} is {self.plan.sizes[name]} here. Choose another size with --dim {name}=32."
@@ -94,12 +96,15 @@ class Job:
             if not self.runs:
                 card.status = "compiled, not run"
                 return None
+            card.status = "compiled, cannot run here"
+            self.instance.load()
             card.status = "running"
             update()
             return self._run(card)
         except (KnokError, KeyboardInterrupt) as error:
-            card.status = "failed" if isinstance(error, KnokError) else "interrupted"
-            card.tone = "bad"
+            if not (isinstance(error, TargetError) and card.status.startswith("compiled")):
+                card.status = "failed" if isinstance(error, KnokError) else "interrupted"
+                card.tone = "bad"
             raise
         finally:
             card.is_busy = False
@@ -121,11 +126,9 @@ class Job:
         arguments, inputs = build_inputs(self.plan, instance.flat)
         pairs = zip(inputs, instance.function.parameters, strict=True)
         card.inputs = [(item.parameter.name, str(value.type), item.source) for item, value in pairs]
-        instance.load()
         results, first = _timed(lambda: instance.run(arguments))
         card.results = _shown(instance.function, results)
-        compiled = measure(lambda: instance.run(arguments), _RUN_BUDGET, first)
-        card.timing = Timing(instance.target.name, compiled, None)
+        card.timing = time_compiled(instance, arguments, _RUN_BUDGET, first)
         try:
             instance.require_memory("checking", MEMORY_COPIES)
         except LimitError as error:
@@ -153,6 +156,8 @@ class Job:
         return self._rewrites[number].pictures()
 
     def stage(self, name: str) -> dict[str, str]:
+        if name == "assembly":
+            return {"text": self.instance.program.assembly(), "svg": ""}
         described = self.instance.program.stage(name)
         return {
             "text": described["text"],

@@ -15,13 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from knok_lab.compiler import cache as disk
-from knok_lab.compiler.options import Options
-from knok_lab.compiler.targets import Target, host_cpu
+from knok_lab.compiler.binary import ENTRY, Binary, RangeCheck
+from knok_lab.compiler.costs import estimated_seconds
+from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import choose_flags
+from knok_lab.hardware import processor
 from knok_lab.ir.errors import CompileError, KnokError, OptionError, unknown_choice
 from knok_lab.ir.nodes import Function, Node, hoist_captured
+from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.ir.source import Origin
+from knok_lab.ir.types import f64
 from knok_lab.process import WorkerFailure
 from knok_lab.transforms.legalize import legalize
 from knok_lab.workers import compiler_with, compiler_worker
@@ -31,7 +35,6 @@ STAGES = (
     *("stream", "executable-sources", "executable-configurations", "executable-targets"),
     *("hal", "vm"),
 )
-ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
 
 _LONGEST_DIAGNOSTIC = 300
 _MOST_NARROW_ATTEMPTS = 4
@@ -45,6 +48,7 @@ class Module:
 
     bytecode: bytes
     unfused: tuple[int, ...]  # the numbers of the nodes that had to be kept from fusing
+    features: tuple[str, ...]  # of the CPU, as LLVM names them
     seconds: float
     was_cached: bool
 
@@ -75,7 +79,10 @@ class Program:
 
     def __init__(self, optimized: Function, target: Target, extra_flags: Sequence[str]) -> None:
         self.target = target
-        self.function, captured = hoist_captured(legalize(optimized))
+        self.function, captured = hoist_captured(
+            legalize(optimized, has_f64=f64 not in target.lacks)
+        )
+        target.require_support(self.function)
         self.weights = [node.attributes["data"].array for node in captured]
         self.flags = choose_flags(self.function, target, extra_flags)
         self._has_extra_flags = bool(extra_flags)
@@ -89,8 +96,36 @@ class Program:
     def module(self) -> Module:
         start = time.perf_counter()
         entry, was_cached = self._through_cache(self._compile, "module")
-        unfused, _, bytecode = entry.partition(b"\n")
-        return Module(bytecode, tuple(json.loads(unfused)), time.perf_counter() - start, was_cached)
+        header, _, bytecode = entry.partition(b"\n")
+        unfused, features = map(tuple, json.loads(header))
+        return Module(bytecode, unfused, features, time.perf_counter() - start, was_cached)
+
+    @cached_property
+    def binary(self) -> Binary:
+        function, target, module = self.function, self.target, self.module
+        explicit = function.parameters[: len(function.parameters) - len(self.weights)]
+        numbered = (pair for pair in enumerate(self.nodes, 1) if pair[1].op == "require_range")
+        return Binary(
+            name=function.name,
+            bytecode=module.bytecode,
+            backend=target.kind.backend,
+            arch=target.arch,
+            instruction_sets=processor.instruction_sets(module.features),
+            inputs=tuple(value.type for value in explicit),
+            weights=tuple(self.weights),
+            outputs=tuple(value.type for value in function.results),
+            written=len(function.writes),
+            checks={
+                n: RangeCheck(**node.attributes, path=node.origin.path) for n, node in numbered
+            },
+            has_branches=any(node.op == "cond" for node in self.nodes),
+            seconds=estimated_seconds(function),
+        )
+
+    def options(self, unfused: Collection[int]) -> Options:
+        backend = self.target.kind.backend
+        retiles = backend == "llvm-cpu" and len(unfused) < len(self.nodes)
+        return Options(backend, f64 not in self.target.lacks, retiles, frozenset(unfused))
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -98,7 +133,7 @@ class Program:
         everything = set(range(1, len(self.nodes) + 1))
         for attempt in itertools.count(1):
             try:
-                bytecode = self._ask_worker("compile_module", ENTRY, unfused)
+                bytecode, features = self._ask_worker("compile_module", ENTRY, unfused)
                 break
             except WorkerFailure as failure:
                 error = self._explain(failure)
@@ -106,7 +141,7 @@ class Program:
                     raise error from None
                 blamed = set(map(int, _PLACE.findall(failure.log))) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything
-        return json.dumps(sorted(unfused)).encode() + b"\n" + bytecode
+        return json.dumps([sorted(unfused), features]).encode() + b"\n" + bytes(bytecode)
 
     def stage(self, stage: str) -> dict[str, Any]:
         """The module's `text` and `dataflow` after one of IREE's phases."""
@@ -118,17 +153,28 @@ class Program:
         with contextlib.suppress(CompileError):
             unfused = () if stage == "input" else self.module.unfused
 
-        def describe() -> bytes:
+        described: dict[str, Any] = json.loads(self._text("describe_stage", name, unfused, stage))
+        return described
+
+    def assembly(self) -> str:
+        suffix = self.target.kind.code_suffix
+        return self._text("dump_code", self.function.name, self.module.unfused, suffix)
+
+    def source(self, stage: str) -> str:
+        """The module just as it was compiled, so that IREE's own tools can go on from `stage`."""
+        return self._text("print_stage", ENTRY, self.module.unfused, stage)
+
+    def _text(self, job: str, name: str, unfused: Collection[int], detail: str) -> str:
+        def ask() -> bytes:
             try:
-                return self._ask_worker("describe_stage", name, unfused, stage)
+                return str(self._ask_worker(job, name, unfused, detail)).encode()
             except WorkerFailure as failure:
                 raise self._explain(failure) from None
 
-        described: dict[str, Any] = json.loads(self._through_cache(describe, stage, name)[0])
-        return described
+        return self._through_cache(ask, job, name, detail, str(bool(unfused)))[0].decode()
 
     def _through_cache(self, make: Callable[[], bytes], *what: str) -> tuple[bytes, bool]:
-        facts = what, digest(self.function), self.flags, _toolchain(), host_cpu()
+        facts = what, digest(self.function), self.flags, _toolchain(), processor.description()
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
         # A user's flag may read a file or write one, and the key can know neither.
         if not self._has_file_flags() and (content := disk.load(key)) is not None:
@@ -141,13 +187,11 @@ class Program:
         names = (flag.partition("=")[0] for flag in self.flags)
         return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
 
-    def _ask_worker(self, job: str, name: str, unfused: Collection[int], *rest: str) -> bytes:
+    def _ask_worker(self, job: str, name: str, unfused: Collection[int], *rest: str) -> Any:
         worker = compiler_with(self.flags) if self._has_extra_flags else compiler_worker
         flags = () if self._has_extra_flags else self.flags
         function = replace(_stripped(self.function, {}), name=name)
-        retiles = self.target.backend == "llvm-cpu" and len(unfused) < len(self.nodes)
-        options = Options(True, retiles, frozenset(unfused))
-        content: bytes = worker.call(job, function, flags, options, *rest)
+        content = worker.call(job, function, flags, self.options(unfused), *rest)
         # IREE reports a malformed pass pipeline, and then carries on without it.
         if re.search(r"^(?!.*warning:).*\berror:", worker.log, re.MULTILINE | re.IGNORECASE):
             raise self._explain(WorkerFailure(worker.log, None))

@@ -4,16 +4,19 @@ import ctypes
 import io
 import json
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 from iree.compiler.api import Output, Session, Source, ctypes_dl
 
-from knok_lab.compiler.options import Options
 from knok_lab.ir.nodes import Function
+from knok_lab.ir.options import Options
 from knok_lab.lowering.dataflow import dataflow
-from knok_lab.lowering.kernels import require_sound
+from knok_lab.lowering.kernels import cpu_features, inside, require_sound
+from knok_lab.lowering.listing import kernel_assembly
 from knok_lab.lowering.module import build_module
 from knok_lab.lowering.tiles import retile
 
@@ -26,7 +29,7 @@ _set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
 _set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
 
 _CONFIGURED = "executable-configurations"
-_PHASES_WITH_KERNELS = (_CONFIGURED, "executable-targets", "hal", "vm", "end")
+_PHASES_WITH_KERNELS = (_CONFIGURED, "executable-targets", "hal", "vm")
 
 _context = ir.Context()
 
@@ -51,28 +54,57 @@ def _run_iree(module: Any, flags: Sequence[str], after: str, last: str) -> bytes
         return bytes(output.map_memory())
 
 
-def _compile_to(last: str, module: Any, flags: Sequence[str], options: Options) -> bytes:
-    if last not in _PHASES_WITH_KERNELS:
-        return _run_iree(module, flags, "start", last)
+def _configured(module: Any, flags: Sequence[str], options: Options) -> Any:
     module = ir.Module.parse(_run_iree(module, flags, "start", _CONFIGURED))
     require_sound(module)
     if options.retiles:
         retile(module)
-    return _bytecode(module) if last == _CONFIGURED else _run_iree(module, flags, _CONFIGURED, last)
+    return module
 
 
-def _build(function: Function, options: Options) -> Any:
-    return build_module(function, options.unfused, borrows_host_arrays=options.is_host)
+def _at_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> Any:
+    module = build_module(function, options)
+    if stage in _PHASES_WITH_KERNELS:
+        module = _configured(module, flags, options)
+    if stage not in ("input", _CONFIGURED):
+        after = _CONFIGURED if stage in _PHASES_WITH_KERNELS else "start"
+        module = ir.Module.parse(_run_iree(module, flags, after, stage))
+    return module
 
 
-def compile_module(function: Function, flags: Sequence[str], options: Options) -> bytes:
+def compile_module(
+    source: Function | str, flags: Sequence[str], options: Options
+) -> tuple[bytes, list[str]]:
+    """IREE bytecode for a function or for MLIR text, and the CPU features that it may use."""
     with _context:
-        return _compile_to("end", _build(function, options), flags, options)
+        module = (
+            ir.Module.parse(source) if isinstance(source, str) else build_module(source, options)
+        )
+        module = _configured(module, flags, options)
+        return _run_iree(module, flags, _CONFIGURED, "end"), cpu_features(module)
 
 
-def describe_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> bytes:
+def print_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> str:
     with _context:
-        module = _build(function, options)
-        if stage != "input":
-            module = ir.Module.parse(_compile_to(stage, module, flags, options))
-        return json.dumps({"text": str(module), "dataflow": dataflow(module.operation)}).encode()
+        return str(_at_stage(function, flags, options, stage))
+
+
+def describe_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> str:
+    with _context:
+        module = _at_stage(function, flags, options, stage)
+        return json.dumps({"text": str(module), "dataflow": dataflow(module.operation)})
+
+
+def dump_code(function: Function, flags: Sequence[str], options: Options, suffix: str) -> str:
+    """A target with no `suffix` keeps its code as MLIR."""
+    with _context, tempfile.TemporaryDirectory() as folder:
+        if suffix:
+            dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
+            dump_binaries = f"--iree-hal-dump-executable-binaries-to={folder}"
+            _at_stage(function, [*flags, dump, dump_binaries], options, "hal")
+            parts = [path.read_text() for path in sorted(Path(folder).glob(f"*{suffix}"))]
+        else:
+            module = _at_stage(function, flags, options, "executable-targets")
+            parts = [str(op) for op in inside(module.operation) if op.name == "hal.executable"]
+    parts = [kernel_assembly(text) for text in parts] if suffix == ".s" else parts
+    return "\n".join(parts) or "// There are no kernels: this graph only copies and fills memory."

@@ -34,7 +34,7 @@ def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tu
     flags = [*target.flags, *_ALWAYS]
     products = [node for node in function.walk() if node.op in ("matmul", "conv")]
     packable = sum(flops(node) for node in products if _repays_packing(node))
-    if target.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products)):
+    if target.kind.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products)):
         flags.append("--iree-opt-data-tiling")
     overridden = {flag.partition("=")[0] for flag in extra}
     return (*(flag for flag in flags if flag.partition("=")[0] not in overridden), *extra)

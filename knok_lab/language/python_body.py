@@ -169,7 +169,10 @@ class PythonBody:
             )
         if count is not None:
             parts = zip(returned, declared or [None] * count, strict=True)
-            return tuple(None if part is None and not wanted else self._results(part, expected, sizes) for part, expected in parts)
+            return tuple(
+                None if part is None and not wanted else self._results(part, expected, sizes)
+                for part, expected in parts
+            )
         result = tensor(returned, declared and declared.dtype)
         if result.ndim > MAX_RANK:
             raise ShapeError(f"{name} returns {result.type}", f"The highest rank is {MAX_RANK}.")

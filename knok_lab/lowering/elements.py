@@ -159,3 +159,7 @@ ELEMENT_RULES: dict[str, Callable[..., Scalar]] = {
     "cos": _trigonometric(precise.cos),
     "tan": _trigonometric(precise.tan),
 }
+
+
+def element_rules(options: Any) -> dict[str, Callable[..., Scalar]]:
+    return ELEMENT_RULES

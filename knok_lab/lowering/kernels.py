@@ -1,5 +1,6 @@
 """Reads the kernels in a module that has been through IREE's `executable-configurations`."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,3 +38,14 @@ def require_sound(module: Any) -> None:
     for kernel in kernels(module.operation):
         for op in filter(_adds_a_constant, inside(kernel)):
             raise RuntimeError(f"{op.location}: error: a reduction over a constant is miscompiled")
+
+
+def cpu_features(module: Any) -> list[str]:
+    """Those that the module's kernels were allowed to use."""
+    executables = (op for op in inside(module.operation) if op.name == "hal.executable")
+    variants = (op for executable in executables for op in inside(executable))
+    targets = {str(op.attributes["target"]) for op in variants if "target" in op.attributes}
+    listed = (
+        found for target in targets for found in re.findall(r'cpu_features = "(.*?)"', target)
+    )
+    return sorted({name for text in listed for name in re.findall(r"\+([^,]+)", text)})

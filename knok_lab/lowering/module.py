@@ -5,7 +5,7 @@ and no source position goes into the module, so renaming a variable compiles not
 """
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +13,11 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.options import Options
 from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering import control
-from knok_lab.lowering.elements import ELEMENT_RULES
+from knok_lab.lowering.elements import element_rules
 from knok_lab.lowering.fences import chain_ends, read_two_ways
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
@@ -51,8 +52,9 @@ def _addends(function: Function, is_body: bool) -> set[Value]:
 
 
 class _Emitter:
-    def __init__(self, function: Function, unfused: Container[int], module: Any) -> None:
-        self.entry, self.unfused, self.module = function, unfused, module
+    def __init__(self, function: Function, options: Options, module: Any) -> None:
+        self.entry, self.options, self.module = function, options, module
+        self.element_rules = element_rules(options)
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
@@ -92,7 +94,7 @@ class _Emitter:
         has_regions = any(node.op not in PRIMITIVES for node in function.nodes)
         uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
         for node in function.nodes:
-            is_apart = self.numbers[node] in self.unfused or node.op not in PRIMITIVES
+            is_apart = self.numbers[node] in self.options.unfused or node.op not in PRIMITIVES
             with ir.Location.file("node", self.numbers[node], 0):
                 operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
                 if has_regions and node.op in ("concat", "embed"):
@@ -142,7 +144,9 @@ class _Emitter:
         # Fused into one instruction, a * a - b * b would not be 0 when a equals b.
         if node.op == "multiply" and is_addend and node.type.dtype.kind == "float":
             return each(node.type, reads, rounded_product)
-        return each(node.type, reads, lambda *xs: ELEMENT_RULES[node.op](*xs, **node.attributes))
+        return each(
+            node.type, reads, lambda *xs: self.element_rules[node.op](*xs, **node.attributes)
+        )
 
     def _require_range(self, node: Node, x: Lowered) -> Lowered:
         low, high = node.attributes["low"], node.attributes["high"]
@@ -157,16 +161,13 @@ class _Emitter:
         return each(node.type, reads, lambda element: element.maximum(low).minimum(high))
 
 
-def build_module(function: Function, unfused: Container[int], *, borrows_host_arrays: bool) -> Any:
-    """A verified module, in the current context. Empty tensors are left out of its signature.
-
-    The nodes whose numbers are in `unfused` each become a kernel of their own.
-    """
+def build_module(function: Function, options: Options) -> Any:
+    """A verified module, in the current context. Empty tensors are left out of its signature."""
     with ir.Location.unknown():
         module = ir.Module.create()
         module.operation.attributes["sym_name"] = ir.StringAttr.get("knok")
-        if borrows_host_arrays:
+        if options.is_host:
             module.operation.attributes["stream.resources"] = ir.Attribute.parse(_HOST_RESOURCES)
-        _Emitter(function, unfused, module).define(function, is_entry=True)
+        _Emitter(function, options, module).define(function, is_entry=True)
     module.operation.verify()
     return module

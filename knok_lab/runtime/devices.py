@@ -8,6 +8,9 @@ from typing import Any
 import iree.runtime as iree
 from iree.runtime import _binding
 
+from knok_lab.hardware import gpus
+from knok_lab.ir.types import TensorType
+
 # Buffers are reused, up to these limits: the largest buffer, the total, and the count.
 _ALLOCATOR = "caching:*=128mib;256mib;256"
 
@@ -25,11 +28,21 @@ _devices: dict[str, Device] = {}
 _lock = threading.Lock()
 
 
+def element_code(type: TensorType) -> int:
+    dtype = type.dtype
+    family = "BFLOAT" if dtype.name == "bf16" else dtype.kind.upper()
+    return int(getattr(iree.HalElementType, f"{family}_{8 * dtype.itemsize}"))
+
+
 def device_for(driver: str) -> Device:
     with _lock:
         if driver not in _devices:
             instance = iree.VmInstance()
-            hal = iree.get_driver(driver).create_default_device(allocators=[_ALLOCATOR])
+            maker = iree.get_driver(driver)
+            if gpu := None if driver.startswith("local") else gpus.find(driver):
+                hal = maker.create_device(gpu.device_id, allocators=[_ALLOCATOR])
+            else:
+                hal = maker.create_default_device(allocators=[_ALLOCATOR])
             _devices[driver] = Device(instance, hal, iree.create_hal_module(instance, hal))
             # One more reference, so that a result can still be read while Python shuts down.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(_devices[driver]))

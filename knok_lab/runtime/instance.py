@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from knok_lab.compiler.costs import peak_bytes
+import numpy as np
+
+from knok_lab.compiler.costs import peak_bytes, repays_threads
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.targets import Target
+from knok_lab.ir.errors import TargetError
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import detached, evaluate
+from knok_lab.runtime.calls import load
 from knok_lab.runtime.memory import ALWAYS_FITS, require_memory
 from knok_lab.transforms.optimizer import Optimized, optimize
 from knok_lab.transforms.rewriter import Rule, inline
@@ -44,14 +48,15 @@ class Instance:
 
     @cached_property
     def program(self) -> Program:
-        self.target.require_support(self.function)
         return Program(self.optimized.function, self.target, self.flags)
 
     @cached_property
     def executable(self) -> "Executable":
-        from knok_lab.runtime.executable import Executable  # IREE's runtime is slow to import
-
-        return Executable(self.program)
+        binary, target = self.program.binary, self.target
+        if target.obstacle:
+            raise TargetError(f"cannot run {binary.name} on {target.name} here", target.obstacle)
+        is_small = target.is_host and not repays_threads(self.program.function)
+        return load(binary, "local-sync" if is_small else target.kind.drivers[0])
 
     def load(self) -> "Executable":
         """Compile and load now, so that a timed call does not."""
@@ -66,12 +71,17 @@ class Instance:
         needed = self.peak[0] * copies + inputs * input_copies
         require_memory(needed, f"{verb} {self.function.name}", self.peak[1])
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def call(self, arrays: Sequence[Any]) -> list[Any]:
+        """On a GPU, the new values of written arguments stay there."""
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("running")
         return self.executable(arrays)
 
-    def reference(self, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, arrays: Sequence[Any]) -> list[Array]:
+        return list(map(np.asarray, self.call(arrays)))
+
+    def reference(self, arrays: Sequence[Any]) -> list[Array]:
+        arrays = list(map(np.asarray, arrays))
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("evaluating", copies=2)  # NumPy makes temporary arrays
         return detached(evaluate(self.flat, arrays), arrays)

@@ -2,15 +2,16 @@
 
 import math
 
-from knok_lab.ir.nodes import Function
+from knok_lab.ir.nodes import Function, fragment
 from knok_lab.ir.types import DType, f32, f64, i32, i64
 from knok_lab.language.operands import cast, constant, reshaped, widened
 from knok_lab.language.ops.elementwise import isnan, where
 from knok_lab.language.ops.reductions import reduced
 from knok_lab.language.ops.shapes import moveaxis, replaced, sliced
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind
+from knok_lab.language.tracer import bind, current
 from knok_lab.primitives import PRIMITIVES
+from knok_lab.primitives.evaluator import evaluate
 from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 from knok_lab.primitives.terms import summed_terms
@@ -18,6 +19,7 @@ from knok_lab.transforms import simplify
 from knok_lab.transforms.rewriter import Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
+_LONGEST_RANGE = 40  # in nodes
 
 
 def drop_stop_gradient(x: Tensor) -> Tensor | None:
@@ -126,6 +128,15 @@ def search_in_two_passes(x: Tensor) -> Tensor | None:
     return cast(reduced("min", where(is_extreme | isnan(values), places, size), axis), i64)
 
 
+def tabulate_ranges(x: Tensor) -> Tensor | None:
+    """`arange` and `linspace` count in f64. For a target without it, NumPy does that now."""
+    if x.op != "convert" or x.operands[0].dtype is not f64 or x.node is None:
+        return None
+    steps = fragment("", current().nodes[-_LONGEST_RANGE:], ()).needed_for([x.value])
+    table = fragment("range", steps, [x.value])
+    return None if table.parameters else simplify.held(evaluate(table, ())[0], x)
+
+
 RULES: tuple[Rule, ...] = (
     drop_stop_gradient,
     drop_empty,
@@ -133,12 +144,12 @@ RULES: tuple[Rule, ...] = (
     simplify.merge_reshapes,
     search_in_two_passes,
     widen_halves,
-    widen_running_sums,
     split_long_sums,
     split_long_products,
     multiply_out_powers,
 )
 
 
-def legalize(function: Function) -> Function:
-    return rewrite(function, Policy(RULES, shares=True))
+def legalize(function: Function, *, has_f64: bool) -> Function:
+    rules = (*RULES, widen_running_sums if has_f64 else tabulate_ranges)
+    return rewrite(function, Policy(rules, shares=True))

@@ -10,13 +10,13 @@ from markupsafe import Markup
 
 from knok_lab.analysis.timing import Timing
 from knok_lab.compiler.program import STAGES
-from knok_lab.compiler.targets import TARGETS
+from knok_lab.compiler.targets import KINDS
 from knok_lab.runtime.timing import format_seconds
 from knok_lab.views.markup import FAINT, MONO, RULE, data_uri, facts, preformatted, tag
 
 FORMAT = 1
 MIME_TYPE = "application/vnd.knok-lab.card+json"
-VIEWS = ("graph", "rewrites", "mlir", "result", "timing")
+VIEWS = ("graph", "rewrites", "mlir", "assembly", "result", "timing")
 
 _MOST_MLIR_CHARACTERS = 30_000
 _TONES = {"good": "#008a63", "bad": "#d55e00", "plain": "inherit"}
@@ -51,18 +51,17 @@ class Card:
     steps: list[tuple[str, str]] = field(default_factory=list)  # what took how long
     timing: Timing | None = None
     error: str = ""
+    device: str = ""
 
     @property
     def median(self) -> str:
-        return format_seconds(self.timing.median) if self.timing else ""
+        if self.timing is None:
+            return ""
+        return format_seconds(self.timing.median) + f" on {self.device}" * bool(self.device)
 
 
 def _timing_rows(card: Card) -> list[tuple[str, str]]:
-    rows = list(card.steps)
-    if card.timing:
-        rows.append(("run", repr(card.timing.compiled)))
-        rows += [("NumPy", repr(card.timing.numpy))] * (card.timing.numpy is not None)
-    return rows
+    return card.steps + (card.timing.rows if card.timing else [])
 
 
 def _rewrite_lines(card: Card) -> list[str]:
@@ -163,7 +162,7 @@ def as_document(card: Card) -> dict[str, Any]:
         "format": FORMAT,
         "signature": card.signature,
         "target": card.target,
-        "targets": list(dict.fromkeys([*TARGETS, card.target])),
+        "targets": list(dict.fromkeys([*KINDS, card.target])),
         "view": card.view,
         "status": card.status,
         "tone": card.tone,

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Options:
-    is_host: bool  # the kernels read NumPy's arrays where they lie
+    backend: str
+    has_f64: bool
     retiles: bool
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
+
+    @property
+    def is_host(self) -> bool:
+        """Whether the kernels read NumPy's arrays where they lie."""
+        return self.backend in ("llvm-cpu", "vmvx")

@@ -1,0 +1,60 @@
+"""A compiled module with all that is needed to run it, and nothing of the compiler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from knok_lab.hardware import gpus, processor
+from knok_lab.ir.errors import TargetError
+from knok_lab.ir.source import Span
+from knok_lab.ir.types import Array, TensorType
+
+ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
+
+
+@dataclass(frozen=True)
+class RangeCheck:
+    subject: str
+    low: int
+    high: int
+    path: tuple[Span, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Binary:
+    """The entry takes `inputs` and then `weights`, leaving out empty ones.
+
+    If there are `checks`, it gives the number of the first that failed after its `outputs`.
+    """
+
+    name: str
+    bytecode: bytes
+    backend: str
+    arch: str
+    instruction_sets: frozenset[str]
+    inputs: tuple[TensorType, ...]
+    weights: tuple[Array, ...]
+    outputs: tuple[TensorType, ...]
+    written: int  # how many of the last outputs are new values of arguments
+    checks: Mapping[int, RangeCheck]
+    has_branches: bool
+    seconds: float  # an estimate, for one CPU core
+
+    def require_hardware(self, driver: str) -> None:
+        """Code for other hardware would crash, or worse, give wrong numbers."""
+        if obstacle := self._obstacle(driver):
+            raise TargetError(f"cannot run {self.name} with the driver {driver} here", obstacle)
+
+    def _obstacle(self, driver: str) -> str:
+        if driver.startswith("local"):
+            is_native = self.backend == "llvm-cpu"
+            return processor.obstacle(self.arch, self.instruction_sets) if is_native else ""
+        if (gpu := gpus.find(driver)) is None:
+            return gpus.advice(driver)
+        # PTX runs on any later GPU.
+        fits = (
+            int(self.arch[3:]) <= int(gpu.arch[3:]) if driver == "cuda" else self.arch == gpu.arch
+        )
+        built_for = "another Vulkan device" if driver == "vulkan" else self.arch
+        return (
+            "" if fits or not gpu.arch else f"The code is for {built_for}, and this is {gpu.name}."
+        )

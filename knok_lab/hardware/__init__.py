@@ -1,0 +1,1 @@
+"""Asks this machine what processor and what GPUs it has."""

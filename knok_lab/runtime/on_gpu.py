@@ -1,0 +1,98 @@
+"""Running on a GPU: arguments are uploaded, and results stay there until they are read."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import iree.runtime as iree
+import numpy as np
+
+from knok_lab.ir.types import Array, Shape, TensorType
+from knok_lab.runtime.devices import Device, element_code
+from knok_lab.runtime.executable import Executable, Receiver, Sender
+
+_ON_DEVICE = int(iree.MemoryType.DEVICE_LOCAL)
+_STAGING = int(iree.MemoryType.HOST_LOCAL) | int(iree.MemoryType.DEVICE_VISIBLE)
+_USAGE = int(iree.BufferUsage.DEFAULT)
+_MAPPABLE = _USAGE | int(iree.BufferUsage.MAPPING)
+
+
+def _words(nbytes: int) -> int:
+    """Kernels read and write small elements a whole word at a time."""
+    return -(-nbytes // 4) * 4
+
+
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """A tensor in a GPU's memory. Nothing ever changes it."""
+
+    device: Device
+    view: Any
+    type: TensorType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        source = self.view.get_buffer()
+        staging = self.device.hal.allocator.allocate_buffer(
+            _STAGING, _MAPPABLE, source.byte_length()
+        )
+        _copy(self.device, source, staging)
+        return np.array(staging.map().asarray(self.shape, self.dtype), dtype)
+
+
+def _copy(device: Device, source: Any, target: Any) -> None:
+    progress = device.hal.create_semaphore(0)
+    done = iree.HalFence.create_at(progress, 1)
+    device.hal.queue_copy(source, target, iree.HalFence.create_at(progress, 0), done)
+    done.wait()
+
+
+class GpuExecutable(Executable):
+    def place(self, given: Any, type: TensorType) -> Resident:
+        device = self.device
+        if isinstance(given, Resident) and given.device is device:
+            return given
+        size = _words(type.nbytes)
+        staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
+        staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
+        buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
+        _copy(device, staging, buffer)
+        return Resident(device, iree.HalBufferView(buffer, type.shape, element_code(type)), type)
+
+    def _sender(self, type: TensorType) -> Sender:
+        return lambda given: self.place(given, type).view.ref
+
+    def _receiver(self, type: TensorType) -> Receiver:
+        device = self.device
+        return lambda view: Resident(device, view, type)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        """The new values of written arguments stay on the device."""
+        inputs = self._send(arguments)
+        results = self._receive((self._run_interruptibly if self._is_long else self._run)(inputs))
+        returned = len(results) - self.binary.written
+        return [*map(np.asarray, results[:returned]), *results[returned:]]
+
+    def phases(self, arguments: Sequence[Any]) -> dict[str, float]:
+        """The seconds that each part of one call takes. Each waits for the device."""
+        start = time.perf_counter()
+        inputs = self._send(arguments)
+        sent = time.perf_counter()
+        outputs = self._run(inputs)
+        ran = time.perf_counter()
+        results = self._receive(outputs)
+        for result in results[: len(results) - self.binary.written]:
+            np.asarray(result)
+        return {
+            "upload": sent - start,
+            "kernels": ran - sent,
+            "download": time.perf_counter() - ran,
+        }

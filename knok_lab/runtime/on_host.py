@@ -1,0 +1,91 @@
+"""Running on the CPU, where IREE and NumPy share memory and nothing need be copied."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import iree.runtime as iree
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from knok_lab.compiler.binary import Binary
+from knok_lab.ir.arrays import aligned_copy
+from knok_lab.ir.types import Array, TensorType, bf16
+from knok_lab.runtime.devices import element_code
+from knok_lab.runtime.executable import Executable, Receiver, Sender
+
+_ALIGNMENT = 16
+_MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
+_USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
+_BufferView = iree.HalBufferView
+_address, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+_STARTED_IN = os.getpid()
+
+
+class HostExecutable(Executable):
+    def __init__(self, binary: Binary, driver: str) -> None:
+        self._may_alias = True
+        # IREE puts all results in one buffer. Keeping a loss must not keep a step's weights alive.
+        total = sum(type.nbytes for type in binary.outputs)
+        returned = binary.outputs[: len(binary.outputs) - binary.written]
+        self._small = [k for k, type in enumerate(returned) if 4 * type.nbytes + 1024 < total]
+        super().__init__(binary, driver)
+
+    def _load(self) -> None:
+        if os.getpid() != _STARTED_IN:  # the thread pool does not survive a fork
+            self.driver = "local-sync"
+        self._is_threaded = self.driver == "local-task"
+        super()._load()
+
+    def place(self, given: Any, type: TensorType) -> Any:
+        return np.asarray(given)
+
+    def _sender(self, type: TensorType) -> Sender:
+        """It lends the array to IREE, and copies it only if it must."""
+        lend = self.device.hal.allocator.import_host_allocation
+        shape, element, has_no_buffer_format = type.shape, element_code(type), type.dtype is bf16
+
+        def send(array: Any) -> Any:
+            if has_no_buffer_format:
+                array = array.view(np.uint16)
+            try:
+                if _address(_first_byte(array)) % _ALIGNMENT:
+                    array = aligned_copy(array)
+            except (TypeError, ValueError):  # read-only, or not in row-major order
+                array = aligned_copy(array)
+            return _BufferView(lend(array, _MEMORY, _USAGE), shape, element).ref
+
+        return send
+
+    def _receiver(self, type: TensorType) -> Receiver:
+        shape, dtype = type.shape, type.dtype.dtype
+        return lambda view: view.map().asarray(shape, dtype)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Array]:
+        if self._is_threaded and self._process != os.getpid():
+            self._load()
+        inputs = self._send(arguments)
+        results = self._receive((self._run_interruptibly if self._is_long else self._run)(inputs))
+        for place in self._small:
+            results[place] = results[place].copy()
+        return self._unaliased(results, inputs) if self._may_alias else results
+
+    def _unaliased(self, results: list[Array], inputs: Any) -> list[Array]:
+        """IREE returns an argument, or one value twice, without copying.
+
+        Without a branch, whether it does is fixed, so one clean call ends the checking.
+        """
+        views = (inputs.get_as_object(place, _BufferView) for place in range(len(inputs)))
+        taken = [
+            byte_bounds(view.map().asarray((view.byte_length,), np.dtype("u1"))) for view in views
+        ]
+        separate = []
+        for array in results:
+            low, high = byte_bounds(array)
+            is_shared = any(low < end and start < high for start, end in taken)
+            separate.append(np.array(array) if is_shared else array)
+            taken.append((low, high))
+        was_shared = any(a is not b for a, b in zip(results, separate, strict=True))
+        self._may_alias = was_shared or self.binary.has_branches
+        return separate
