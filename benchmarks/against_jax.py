@@ -2,38 +2,12 @@
 
 import statistics
 import sys
-from types import SimpleNamespace
 
 import numpy as np
-from cases import CASES
 from rounds import Contenders
+from workloads import CASES, with_jax, with_knok_lab
 
 import knok_lab as kl
-
-
-def with_knok_lab(number):
-    graph, inputs = CASES[number].graph(), CASES[number].inputs()
-    return lambda: graph(*inputs)
-
-
-def with_jax(number):
-    import jax
-
-    def conv2d(x, kernel):
-        layout = "NHWC", "HWIO", "NHWC"
-        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=layout)
-
-    ops = SimpleNamespace(
-        relu=jax.nn.relu,
-        exp=jax.numpy.exp,
-        tanh=jax.numpy.tanh,
-        softmax=jax.nn.softmax,
-        conv2d=conv2d,
-        layer_norm=lambda x, weight, bias: jax.nn.standardize(x) * weight + bias,
-        attention=lambda q, k, v: jax.nn.softmax(q @ k.mT * q.shape[-1] ** -0.5) @ v,
-    )
-    jitted, inputs = jax.jit(lambda *xs: CASES[number].function(ops, *xs)), CASES[number].inputs()
-    return lambda: np.asarray(jitted(*inputs))
 
 
 def main(words):

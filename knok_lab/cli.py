@@ -86,9 +86,22 @@ def _read_python(path: Path) -> str:
     return text
 
 
-_COMMANDS = {"run": _run}
+def _doctor(arguments: Sequence[str]) -> int:
+    argparse.ArgumentParser("knok-lab doctor", description="Say what runs here.").parse_args(
+        arguments
+    )
+
+    from knok_lab.doctor import examine
+
+    report, is_healthy = examine()
+    print(report)
+    return int(not is_healthy)
+
+
+_COMMANDS = {"run": _run, "doctor": _doctor}
 _USAGE = f"""usage: knok-lab [JUPYTER OPTIONS]   open the tour, copied to ./{_FOLDER}
-       knok-lab run FILE [OPTIONS]  compile, run, check and time a file's last graph"""
+       knok-lab run FILE [OPTIONS]  compile, run, check and time a file's last graph
+       knok-lab doctor              show versions, targets and devices, and what is missing"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,8 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from knok_lab.graphs import Graph, without_library_frames
-from knok_lab.ir.errors import ArgumentError, DTypeError, SourceError, unknown_choice
+from knok_lab.graphs import Graph
+from knok_lab.ir.errors import (
+    ArgumentError,
+    DTypeError,
+    SourceError,
+    unknown_choice,
+    without_library_frames,
+)
 from knok_lab.ir.nodes import flatten, unflatten
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import DType

@@ -1,6 +1,5 @@
 """Graph, the object that users hold."""
 
-import functools
 import inspect
 import itertools
 import os
@@ -9,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import FunctionType
-from typing import Any, ParamSpec, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -17,10 +16,13 @@ from knok_lab.analysis.check import Report, check
 from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
 from knok_lab.analysis.timing import Timing, time_compiled
 from knok_lab.analysis.values import Values
+from knok_lab.artifacts.artifact import Artifact
+from knok_lab.artifacts.building import build_artifact, choose_drivers
+from knok_lab.artifacts.reproducer import write_reproducer
 from knok_lab.card.export import save_page
 from knok_lab.card.job import Job
 from knok_lab.compiler.targets import Target, find_target
-from knok_lab.ir.errors import KnokError, SourceError
+from knok_lab.ir.errors import KnokError, SourceError, without_library_frames
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.types import Array
 from knok_lab.language.definition import Definition
@@ -37,22 +39,8 @@ from knok_lab.transforms.optimizer import optimize
 from knok_lab.transforms.rewriter import Rule
 from knok_lab.transforms.steps import Step
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 _TYPED = np.ndarray, Variable
 SERIALS = itertools.count()  # tells a cell which graphs it made, and in what order
-
-
-def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
-    @functools.wraps(function)
-    def public(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
-            return function(*args, **kwargs)
-        except KnokError as error:
-            raise error.with_traceback(None) from None
-
-    return public
 
 
 class Graph:
@@ -197,6 +185,22 @@ class Graph:
     def assembly(self) -> str:
         """The kernels' code for the target: x86 or Arm, PTX, SPIR-V, AMDGCN, MSL or VMVX."""
         return self._instance({}).program.assembly()
+
+    @without_library_frames
+    def compile(self, *targets: str | tuple[str, str]) -> Artifact:
+        """An artifact with a variant for each target, or for this graph's own.
+
+        A pair such as `("cpu", "local-sync")` also chooses the driver.
+        """
+        drivers = choose_drivers(targets or [self.target])
+        instance = self._instance({})
+        programs = {k: replace(instance, target=v).program for k, v in drivers.items()}
+        return build_artifact(self.definition.signature, instance.function.layout, programs)
+
+    @without_library_frames
+    def export(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> Path:
+        """Write a reproducer: the MLIR, the module, the inputs, and IREE's commands."""
+        return write_reproducer(Path(folder), *self._bind_or_generate(args, kwargs))
 
     @without_library_frames
     def check(self, /, *args: Any, **kwargs: Any) -> Report:

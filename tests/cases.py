@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import oracles
+from helpers import graph_for
 from scipy import special
 
 import knok_lab as kl
@@ -499,23 +500,53 @@ def groups():
     return found
 
 
+def combined(members, dtype, target="cpu"):
+    """One graph for all the cases, its arguments, and each case's own arguments."""
+    inputs = [item.arrays(dtype) for item in members]
+
+    def together(*tensors):
+        remaining = iter(tensors)
+        return tuple(i.function(kl, *itertools.islice(remaining, len(i.inputs))) for i in members)
+
+    arrays = [array for given in inputs for array in given]
+    return graph_for(together, *arrays, target=target), arrays, inputs
+
+
+def supported(members, dtype, target):
+    """The cases that the target does not refuse."""
+
+    def is_accepted(item):
+        try:
+            combined([item], dtype, target)[0].job({}, {}).instance.program  # noqa: B018
+        except kl.TargetError:
+            return False
+        return True
+
+    return list(filter(is_accepted, members))
+
+
+def expectation(item, dtype, expected):
+    """The expected array in the result's type, with its relative and absolute tolerances."""
+    if not _is_float(expected):
+        return expected, 0, 0
+    with np.errstate(all="ignore"):
+        expected = expected.astype(dtype.dtype)
+    if item.exactness == "exact":
+        return expected, 0, 0
+    # Subnormals count as zero, except in f16, where they are short of digits.
+    atol = {kl.f16: 2.0**-24, kl.f64: 2.0**-1022}.get(dtype, 2.0**-126)
+    if item.exactness == "sum":
+        wide = expected.astype(np.float64)
+        scale = float(np.abs(wide[np.isfinite(wide)]).max(initial=1))
+        atol = scale * (dtype.eps if dtype.is_half else 16 * dtype.eps)
+    return expected, dtype.eps * (1 if dtype.is_half else 6), atol
+
+
 def problems(item, dtype, actual, expected):
     """What is wrong with a result, if anything."""
-    wanted = dtype.dtype if _is_float(expected) else expected.dtype
-    if actual.shape != expected.shape or actual.dtype != wanted:
-        return f"got {actual.dtype}{actual.shape}, expected {wanted}{expected.shape}"
-    with np.errstate(all="ignore"):
-        expected = expected.astype(wanted)
-    rtol = atol = 0
-    if _is_float(expected):
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        if item.exactness != "exact":
-            rtol = dtype.eps * (1 if dtype.is_half else 6)
-            # Subnormals count as zero, except in f16, where they are short of digits.
-            atol = {kl.f16: 2.0**-24, kl.f64: 2.0**-1022}.get(dtype, 2.0**-126)
-        if item.exactness == "sum":
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-            atol = scale * (dtype.eps if dtype.is_half else 16 * dtype.eps)
+    expected, rtol, atol = expectation(item, dtype, expected)
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return f"got {actual.dtype}{actual.shape}, expected {expected.dtype}{expected.shape}"
     try:
         kl.assert_close(actual, expected, rtol=rtol, atol=atol)
     except AssertionError as error:

@@ -1,9 +1,17 @@
 import inspect
+import os
 
 import numpy as np
+import pytest
 
 import knok_lab as kl
+from knok_lab.compiler.targets import find_target
 from knok_lab.ir.types import as_dtype
+
+# In CI a missing device fails the tests instead.
+needs_vulkan = pytest.mark.skipif(
+    "CI" not in os.environ and bool(find_target("vulkan").obstacle), reason="no Vulkan device"
+)
 
 
 def type_of(array):

@@ -1,29 +1,18 @@
-import itertools
 import subprocess
 import sys
 
 import cases
 import numpy as np
 import pytest
-from helpers import graph_for, run
+from helpers import graph_for, needs_vulkan, run
 
 import knok_lab as kl
+from knok_lab.compiler.targets import find_target
 from knok_lab.language.ops import ALIASES, OPS
 from knok_lab.primitives import PRIMITIVES
 
 GROUPS = cases.groups()
-
-
-def combined(members, dtype, target="cpu"):
-    """One graph for all the cases, its arguments, and each case's own arguments."""
-    inputs = [item.arrays(dtype) for item in members]
-
-    def together(*tensors):
-        remaining = iter(tensors)
-        return tuple(i.function(kl, *itertools.islice(remaining, len(i.inputs))) for i in members)
-
-    arrays = [array for given in inputs for array in given]
-    return graph_for(together, *arrays, target=target), arrays, inputs
+NEED_F64 = {"round to tens"}
 
 
 def failures(members, dtype, inputs, paths):
@@ -38,7 +27,7 @@ def failures(members, dtype, inputs, paths):
 @pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
 def test_every_path_matches_the_independent_expectation(family, dtype):
     members = GROUPS[family, dtype]
-    graph, arrays, inputs = combined(members, dtype)
+    graph, arrays, inputs = cases.combined(members, dtype)
     originals = [array.tobytes() for array in arrays]
     paths = {
         "reference": graph.reference(*arrays),
@@ -50,6 +39,28 @@ def test_every_path_matches_the_independent_expectation(family, dtype):
     assert not found, "\n".join(found)
     report = graph.check(*arrays)
     assert report.passed, report
+
+
+@pytest.mark.parametrize("target", ["vmvx", pytest.param("vulkan", marks=needs_vulkan)])
+@pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
+def test_other_targets_match_it_too(family, dtype, target):
+    members = cases.supported(GROUPS[family, dtype], dtype, target)
+    if dtype is not kl.f64 and dtype not in find_target(target).lacks:
+        assert {item.name for item in GROUPS[family, dtype] if item not in members} <= NEED_F64
+    if members:
+        graph, arrays, inputs = cases.combined(members, dtype, target)
+        found = failures(members, dtype, inputs, {target: graph(*arrays)})
+        assert not found, "\n".join(found)
+
+
+@pytest.mark.parametrize("target", ["cuda", "hip", "metal"])
+@pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
+def test_every_case_compiles_for_each_gpu(family, dtype, target):
+    members = cases.supported(GROUPS[family, dtype], dtype, target)
+    if target != "metal" or dtype is not kl.f64:
+        refused = {item.name for item in GROUPS[family, dtype] if item not in members}
+        assert refused <= (NEED_F64 if target == "metal" else set())
+        assert cases.combined(members, dtype, target)[0].compile().variants[0].binary.bytecode
 
 
 def test_the_table_covers_every_op():
@@ -96,7 +107,7 @@ def test_numpy_functions_trace_to_the_same_ir():
 def test_every_primitive_is_lowered():
     code = """
 from knok_lab.lowering import elements, rules
-print(*elements.ELEMENT_RULES, *rules.TENSOR_RULES)"""
+print(*elements.element_rules("llvm-cpu"), *rules.TENSOR_RULES)"""
     lowered = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     handled_earlier = ["argmax", "argmin", "captured", "require_range"]
     assert sorted(lowered + handled_earlier) == sorted(PRIMITIVES)

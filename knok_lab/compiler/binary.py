@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 
 from knok_lab.hardware import gpus, processor
 from knok_lab.ir.errors import TargetError
@@ -9,6 +11,12 @@ from knok_lab.ir.source import Span
 from knok_lab.ir.types import Array, TensorType
 
 ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
+
+
+@cache
+def iree_version() -> str:
+    """The runtime's major and minor version, within which modules stay loadable."""
+    return ".".join(version("iree-base-runtime").split(".")[:2])
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,12 @@ class Binary:
     checks: Mapping[int, RangeCheck]
     has_branches: bool
     seconds: float  # an estimate, for one CPU core
+
+    @property
+    def is_for_other_device(self) -> bool:
+        """Whether it is Vulkan code that was fitted to another device than the one here."""
+        gpu = gpus.find("vulkan") if self.backend == "vulkan-spirv" else None
+        return gpu is not None and gpu.arch != self.arch
 
     def require_hardware(self, driver: str) -> None:
         """Code for other hardware would crash, or worse, give wrong numbers."""

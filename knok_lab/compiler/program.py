@@ -125,7 +125,7 @@ class Program:
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
         retiles = backend == "llvm-cpu" and len(unfused) < len(self.nodes)
-        return Options(backend, f64 not in self.target.lacks, retiles, frozenset(unfused))
+        return Options(backend, retiles, frozenset(unfused))
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""

@@ -10,6 +10,7 @@ from knok_lab.hardware.vulkan import Abilities
 from knok_lab.ir.errors import OptionError, TargetError, unknown_choice
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.types import DType, bf16, boolean, f16, f64, i64
+from knok_lab.primitives.elementwise import TRANSCENDENTALS
 
 LOCAL_DRIVERS = ("local-task", "local-sync")
 
@@ -25,6 +26,7 @@ class Target:
     flags: tuple[str, ...] = ()
     arch: str = ""
     lacks: tuple[DType, ...] = ()
+    lacks_in_f64: tuple[str, ...] = ()  # primitives
     obstacle: str = ""  # why it cannot run here, whatever the code
     device: str = ""  # the GPU that runs it
     note: str = ""
@@ -35,6 +37,12 @@ class Target:
 
     def require_support(self, function: Function) -> None:
         for node in function.walk():
+            if node.op in self.lacks_in_f64 and node.type.dtype is f64:
+                raise TargetError(
+                    f"{self.name} cannot compute {node.op} to the precision of f64",
+                    "Use f32, or another target.",
+                    node.origin.path,
+                )
             for value in (*node.operands, *node.results):
                 if value.type.dtype in self.lacks:
                     raise TargetError(
@@ -78,6 +86,8 @@ def _without_arch(*lacks: DType, flags: tuple[str, ...] = ()) -> Callable[[Targe
 
 
 def _vulkan(target: Target, arch: str) -> Target:
+    # These need a multiply-add that rounds once, which Vulkan does not promise.
+    target = replace(target, lacks_in_f64=(*TRANSCENDENTALS, "remainder", "floor_divide"))
     if arch:  # a description that is not the device's own gives wrong sums
         flags = (*target.flags, f"--iree-vulkan-target={arch}")
         obstacle = "Code for a named architecture is only for reading. Use --target vulkan to run."

@@ -15,6 +15,8 @@ _ALWAYS = (
     "--iree-opt-const-expr-hoisting=false",
     "--iree-opt-const-eval=false",
 )
+_PACKING = "--iree-opt-data-tiling"
+PORTABLE_FLAGS = (*_ALWAYS, _PACKING)  # those that are not about the target
 _SMALLEST_PACKED_SIDE = 64
 _WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
 
@@ -35,6 +37,6 @@ def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tu
     products = [node for node in function.walk() if node.op in ("matmul", "conv")]
     packable = sum(flops(node) for node in products if _repays_packing(node))
     if target.kind.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products)):
-        flags.append("--iree-opt-data-tiling")
+        flags.append(_PACKING)
     overridden = {flag.partition("=")[0] for flag in extra}
     return (*(flag for flag in flags if flag.partition("=")[0] not in overridden), *extra)

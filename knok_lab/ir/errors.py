@@ -1,10 +1,14 @@
 """Errors that point at the user's line and show none of the library's frames."""
 
 import difflib
-from collections.abc import Iterable, Sequence
-from typing import Self
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import ParamSpec, Self, TypeVar
 
 from knok_lab.ir.source import Span
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _CALLERS_SHOWN = 3
 
@@ -80,6 +84,19 @@ class RunError(KnokError):
     """IREE's runtime failed."""
 
 
+class ArtifactError(KnokError):
+    """An artifact's file is damaged, or cannot be used here."""
+
+
+class MissingArtifactVariant(ArtifactError):
+    """The artifact has no variant for the engine's driver."""
+
+    def __init__(self, function_name: str, driver: str, drivers: Sequence[str] = ()) -> None:
+        hint = f"It has variants for {', '.join(drivers)}. Use such an engine, or compile it again."
+        super().__init__(f"{function_name} has no variant for the driver {driver}", hint)
+        self.function_name, self.driver = function_name, driver
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A "did you mean" sentence, or nothing if no name is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)
@@ -90,3 +107,14 @@ def unknown_choice(kind: str, word: object, known: Iterable[str]) -> OptionError
     choices = list(known)
     hint = f"{nearest(str(word), choices)} The choices are {', '.join(choices)}."
     return OptionError(f"unknown {kind} {word!r}", hint.strip())
+
+
+def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def public(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except KnokError as error:
+            raise error.with_traceback(None) from None
+
+    return public

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Options:
     backend: str
-    has_f64: bool
     retiles: bool
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
 
@@ -14,3 +13,7 @@ class Options:
     def is_host(self) -> bool:
         """Whether the kernels read NumPy's arrays where they lie."""
         return self.backend in ("llvm-cpu", "vmvx")
+
+    @property
+    def is_spirv(self) -> bool:
+        return self.backend.endswith("spirv")

@@ -10,8 +10,11 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, math, scf
 
 from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32
-from knok_lab.lowering import precise
+from knok_lab.lowering import portable, precise
 from knok_lab.lowering.scalars import Scalar, fma, select
+
+Binary = Callable[[Scalar, Scalar], Scalar]
+Rules = dict[str, Callable[..., Scalar]]
 
 
 def _to_f32(x: Scalar) -> Scalar:
@@ -76,14 +79,15 @@ def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
     return Scalar(loop.result, f64).with_sign_of(a)
 
 
-def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+def _divmod(fmod: Binary, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """NumPy's: the quotient rounds down, and nothing traps."""
     if a.is_float:
-        rest = _truncated_remainder(a, b)
+        rest = fmod(a, b)
         quotient = (a - rest) / b
     else:
         divisor = select(b.equals(0) | b.equals(-1), 1, b)
-        quotient, rest = a / divisor, a.apply(arith.remsi, divisor)
+        quotient = a / divisor
+        rest = a - quotient * divisor  # SPIR-V's remainder is wrong for the least integer
     overshot = rest.differs(0) & ((rest < 0) ^ (b < 0))
     quotient, rest = select(overshot, quotient - 1, quotient), select(overshot, rest + b, rest)
     if not a.is_float:
@@ -94,9 +98,9 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return select(b.equals(0), a / b, whole), rest.with_sign_of(b)
 
 
-def _power(base: Scalar, exponent: Scalar) -> Scalar:
+def _power(on_floats: Binary, base: Scalar, exponent: Scalar) -> Scalar:
     if base.is_float:
-        return _in_f64(precise.power, base, exponent)
+        return on_floats(base, exponent)
     result = base.like(1)
     for bit in range(8 * base.dtype.itemsize - 1):
         result = select((exponent & (1 << bit)).differs(0), result * base, result)
@@ -108,16 +112,7 @@ def _in_f64(function: Callable[..., Scalar], *operands: Scalar) -> Scalar:
     return convert(function(*[convert(x, f64) for x in operands]), operands[0].dtype)
 
 
-def _native_f32(builder: Any, function: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
-    """For the functions that IREE gets right in f32."""
-    return lambda x: x.apply(builder) if x.dtype is f32 else function(x)
-
-
-def _trigonometric(function: Callable[..., Scalar]) -> Callable[[Scalar], Scalar]:
-    return lambda x: _in_f64(partial(function, is_single=x.dtype is f32), x)
-
-
-ELEMENT_RULES: dict[str, Callable[..., Scalar]] = {
+_PLAIN: Rules = {
     "negative": operator.neg,
     "abs": operator.abs,
     "invert": operator.invert,
@@ -129,9 +124,6 @@ ELEMENT_RULES: dict[str, Callable[..., Scalar]] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
-    "floor_divide": lambda a, b: _divmod(a, b)[0],
-    "remainder": lambda a, b: _divmod(a, b)[1],
-    "power": _power,
     "maximum": Scalar.maximum,
     "minimum": Scalar.minimum,
     "bitwise_and": operator.and_,
@@ -146,20 +138,57 @@ ELEMENT_RULES: dict[str, Callable[..., Scalar]] = {
     "select": select,
     "convert": convert,
     "stop_gradient": lambda x: x,
-    "exp": _native_f32(math.exp, precise.exp),
-    "expm1": _native_f32(math.expm1, precise.expm1),
-    "log": _native_f32(math.log, precise.log),
-    "log1p": _native_f32(math.log1p, precise.log1p),
-    "tanh": _native_f32(math.tanh, precise.tanh),
-    "erf": lambda x: x.apply(math.erf).with_sign_of(x) if x.dtype is f32 else precise.erf(x),
-    "exp2": partial(_in_f64, precise.exp2),
-    "log2": partial(_in_f64, precise.log2),
-    "log10": partial(_in_f64, precise.log10),
-    "sin": _trigonometric(precise.sin),
-    "cos": _trigonometric(precise.cos),
-    "tan": _trigonometric(precise.tan),
+}
+# The two operands may turn out to be one value, whose comparison IREE would then fold.
+_NAN_AWARE: Rules = {
+    "equal": lambda a, b: a.equals(b) & a.equals(a),
+    "not_equal": lambda a, b: ~(a.equals(b) & a.equals(a)),
+}
+_FUNCTIONS = ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "tanh", "erf", "power")
+
+
+def _widened_sin_and_cos(x: Scalar) -> tuple[Scalar, Scalar]:
+    return precise.widened_sin_and_cos(convert(x, f64), is_single=x.dtype is f32)
+
+
+_IN_F64: Rules = {name: partial(_in_f64, getattr(precise, name)) for name in _FUNCTIONS}
+# IREE gets these right in f32 on the CPU.
+_NATIVE: Rules = {
+    **{
+        name: partial(Scalar.apply, builder=getattr(math, name))
+        for name in ("exp", "expm1", "log", "log1p", "tanh")
+    },
+    "erf": lambda x: x.apply(math.erf).with_sign_of(x),
 }
 
 
-def element_rules(options: Any) -> dict[str, Callable[..., Scalar]]:
-    return ELEMENT_RULES
+def element_rules(backend: str) -> Rules:
+    is_cpu = backend == "llvm-cpu"
+    double: dict[str, Any] = {
+        **_IN_F64,
+        "fmod": _truncated_remainder,
+        "sin_and_cos": _widened_sin_and_cos,
+    }
+    single = double | _NATIVE if is_cpu else {name: getattr(portable, name) for name in double}
+
+    if backend in ("cuda", "rocm"):  # their libraries are exact enough, and ours crashes ROCm's LLVM
+        double["sin_and_cos"] = lambda x: (x.apply(math.sin), x.apply(math.cos))
+
+    def by_type(name: str, *operands: Scalar) -> Any:
+        return (single if operands[0].dtype is f32 else double)[name](*operands)
+
+    def trigonometric(pick: Binary) -> Callable[[Scalar], Scalar]:
+        return lambda x: convert(pick(*by_type("sin_and_cos", x)), x.dtype)
+
+    fmod = partial(by_type, "fmod")
+    return {
+        **_PLAIN,
+        **({} if is_cpu else _NAN_AWARE),
+        **{name: partial(by_type, name) for name in _FUNCTIONS},
+        "power": partial(_power, partial(by_type, "power")),
+        "floor_divide": lambda a, b: _divmod(fmod, a, b)[0],
+        "remainder": lambda a, b: _divmod(fmod, a, b)[1],
+        "sin": trigonometric(lambda sine, _: sine),
+        "cos": trigonometric(lambda _, cosine: cosine),
+        "tan": trigonometric(operator.truediv),
+    }

@@ -51,10 +51,16 @@ def _addends(function: Function, is_body: bool) -> set[Value]:
     return found
 
 
+def _needs_own_shader(node: Node) -> bool:
+    """In SPIR-V, what is fused with such a node goes through shared memory, and threads race."""
+    is_reduction = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "reduction"
+    return is_reduction or node.op in ("matmul", "conv", "require_range", "gather", "scatter")
+
+
 class _Emitter:
     def __init__(self, function: Function, options: Options, module: Any) -> None:
         self.entry, self.options, self.module = function, options, module
-        self.element_rules = element_rules(options)
+        self.element_rules = element_rules(options.backend)
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
@@ -95,6 +101,7 @@ class _Emitter:
         uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
         for node in function.nodes:
             is_apart = self.numbers[node] in self.options.unfused or node.op not in PRIMITIVES
+            is_apart |= self.options.is_spirv and _needs_own_shader(node)
             with ir.Location.file("node", self.numbers[node], 0):
                 operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
                 if has_regions and node.op in ("concat", "embed"):

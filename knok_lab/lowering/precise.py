@@ -2,12 +2,14 @@
 
 IREE's own versions do not link, lose digits, or call a scalar library. These use only arithmetic,
 so they vectorize. A `Pair` is a value and the rounding error it left, for twice the precision.
+Functions that take another function share their outer steps with `portable.py`.
 """
 
 import math
+from collections.abc import Callable
 from decimal import Decimal, localcontext
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from iree.compiler import ir
@@ -18,11 +20,13 @@ from knok_lab.ir.types import f64
 from knok_lab.lowering.scalars import Scalar, fma, polynomial, rounded_product, select
 
 Pair = tuple[Scalar, Scalar]
+Unary = Callable[[Scalar], Scalar]
 
 _FRACTION_BITS = 52
 _BIAS = 1023
 _CHUNK_BITS = 24  # of 2 / pi; a chunk times half a significand is exact
 _CHUNKS_USED = 9
+_CHUNKS_FOR_ANY_F64 = _BIAS // _CHUNK_BITS + _CHUNKS_USED
 
 
 def _in_two_floats(exact: Fraction) -> tuple[float, float]:
@@ -38,16 +42,15 @@ _LN2 = _in_two_floats(_ln(2))
 
 
 @cache
-def _two_over_pi() -> list[int]:
-    """Enough chunks for the largest f64, from Machin's formula."""
-    count = _BIAS // _CHUNK_BITS + _CHUNKS_USED
-    one = 1 << (count * _CHUNK_BITS + 64)
+def two_over_pi(width: int = _CHUNK_BITS, count: int = _CHUNKS_FOR_ANY_F64) -> list[int]:
+    """Its first digits in base `2 ** width`, from Machin's formula."""
+    one = 1 << (count * width + 64)
 
     def arccot(n: int) -> int:
         return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(300))
 
-    bits = (2 * one << count * _CHUNK_BITS) // (16 * arccot(5) - 4 * arccot(239))
-    return [bits >> place * _CHUNK_BITS & (1 << _CHUNK_BITS) - 1 for place in range(count)][::-1]
+    bits = (2 * one << count * width) // (16 * arccot(5) - 4 * arccot(239))
+    return [bits >> place * width & (1 << width) - 1 for place in range(count)][::-1]
 
 
 def _exact_sum(a: Scalar, b: Scalar) -> Pair:
@@ -104,7 +107,7 @@ def expm1(x: Scalar) -> Scalar:
     return select(x.equals(0), x, _scaled(_expm1_near_zero(r) + (1 - inverse), n))
 
 
-def tanh(x: Scalar) -> Scalar:
+def tanh(x: Scalar, expm1: Unary = expm1) -> Scalar:
     grown = expm1(2 * abs(x).clamp(0, 20))
     return (grown / (grown + 2)).with_sign_of(x)
 
@@ -131,18 +134,18 @@ def _log_pair(x: Scalar) -> Pair:
     return _exact_sum(total, error + (series_error + 2 * s_error + third[1] + rest + whole[1]))
 
 
-def _with_log_limits(x: Scalar, ordinary: Scalar) -> Scalar:
+def with_log_limits(x: Scalar, ordinary: Scalar) -> Scalar:
     edge = select(x.equals(0), -math.inf, select(x > 0, x, math.nan))
     return select((x > 0) & (x < math.inf), ordinary, edge)
 
 
 def log(x: Scalar) -> Scalar:
-    return _with_log_limits(x, _log_pair(x)[0])
+    return with_log_limits(x, _log_pair(x)[0])
 
 
 def _log_to_base(x: Scalar, base: int) -> Scalar:
     value, error = _times(_log_pair(x), *_in_two_floats(1 / _ln(base)))
-    return _with_log_limits(x, value + error)
+    return with_log_limits(x, value + error)
 
 
 def log2(x: Scalar) -> Scalar:
@@ -155,16 +158,20 @@ def log10(x: Scalar) -> Scalar:
 
 def log1p(x: Scalar) -> Scalar:
     total, error = _exact_sum(x, x.like(1))
-    result = _with_log_limits(total, _log_pair(total)[0] + error / total)
+    result = with_log_limits(total, _log_pair(total)[0] + error / total)
     return select(x.equals(0), x, result)
 
 
-def power(x: Scalar, y: Scalar) -> Scalar:
-    size = abs(x)
+def _positive_power(size: Scalar, y: Scalar) -> Scalar:
     high, low = _log_pair(size)
-    exponent, error = _times((_with_log_limits(size, high), low), y)
-    magnitude = exp(exponent, select(abs(exponent) < 750, error, 0))
-    magnitude = select(size.equals(1), 1, magnitude)
+    exponent, error = _times((with_log_limits(size, high), low), y)
+    return exp(exponent, select(abs(exponent) < 750, error, 0))
+
+
+def power(
+    x: Scalar, y: Scalar, of_size: Callable[[Scalar, Scalar], Scalar] = _positive_power
+) -> Scalar:
+    magnitude = select(abs(x).equals(1), 1, of_size(abs(x), y))
     is_whole = y.floor().equals(y)
     is_odd = is_whole & (y * 0.5).floor().differs(y * 0.5)
     signed = select(is_odd, magnitude.with_sign_of(x), magnitude)
@@ -173,20 +180,20 @@ def power(x: Scalar, y: Scalar) -> Scalar:
 
 
 @cache
-def _erfc_coefficients() -> list[float]:
+def _erfc_coefficients(degree: int) -> list[float]:
     """Of `erfc(x) * exp(x * x)` on 1 to 6, as a polynomial in `(12 / x - 7) / 5`."""
     points = chebyshev.chebpts1(2000)
     values = np.array([math.erfc(x) * math.exp(x * x) for x in 12 / (5 * points + 7)])
-    fit = chebyshev.chebfit(points, values, 24)
-    fit += chebyshev.chebfit(points, values - chebyshev.chebval(points, fit), 24)  # refines
+    fit = chebyshev.chebfit(points, values, degree)
+    fit += chebyshev.chebfit(points, values - chebyshev.chebval(points, fit), degree)  # refines
     return list(chebyshev.cheb2poly(fit))
 
 
-def erf(x: Scalar) -> Scalar:
-    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(20)]
+def erf(x: Scalar, exp: Unary = exp, degree: int = 24) -> Scalar:
+    terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(degree)]
     near = x * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
     size = abs(x).clamp(1, 6)
-    far = 1 - exp(-(size * size)) * polynomial(2.4 / size - 1.4, _erfc_coefficients())
+    far = 1 - exp(-(size * size)) * polynomial(2.4 / size - 1.4, _erfc_coefficients(degree))
     return select(abs(x) < 1, near, far.with_sign_of(x))
 
 
@@ -194,13 +201,13 @@ def _quarter_turn_terms(size: Scalar, is_single: bool) -> list[Scalar]:
     """Exact products that add up to `size * 2 / pi`, give or take a multiple of 4."""
     weights = [2.0 ** (-_CHUNK_BITS * (place + 1)) for place in range(_CHUNKS_USED)]
     if is_single:
-        return [size * (chunk * w) for chunk, w in zip(_two_over_pi(), weights[:8], strict=False)]
+        return [size * (chunk * w) for chunk, w in zip(two_over_pi(), weights[:8], strict=False)]
     # The chunks before `first` would only add multiples of 4.
     first = ((size.bits >> _FRACTION_BITS) - (_BIAS + 54)).maximum(0) / _CHUNK_BITS
     bits = size.bits - ((first * _CHUNK_BITS) << _FRACTION_BITS)
     high = (bits & -(1 << 27)).cast(arith.bitcast, f64)
     low = bits.cast(arith.bitcast, f64) - high
-    chunks = ir.DenseElementsAttr.get(np.array(_two_over_pi(), np.float64))
+    chunks = ir.DenseElementsAttr.get(np.array(two_over_pi(), np.float64))
     table = arith.constant(chunks.type, chunks)
     terms = []
     for place, weight in enumerate(weights):
@@ -209,10 +216,9 @@ def _quarter_turn_terms(size: Scalar, is_single: bool) -> list[Scalar]:
     return terms
 
 
-def _sin_and_cos(x: Scalar, is_single: bool) -> tuple[Scalar, Scalar]:
-    """`is_single` says that `x` came from an f32, which needs far fewer digits of pi."""
-    size = abs(x)
-    turns = fraction = error = x.like(0)
+def _reduce_angle(is_single: bool, size: Scalar) -> Pair:
+    """The nearest number of quarter turns, and the angle that is left."""
+    turns = fraction = error = size.like(0)
     for term in _quarter_turn_terms(size, is_single):
         term = fma((term * 0.25).rint(), -4, term)
         if is_single:
@@ -222,10 +228,14 @@ def _sin_and_cos(x: Scalar, is_single: bool) -> tuple[Scalar, Scalar]:
             error = error + lost
         nearest = fraction.rint()
         turns, fraction = turns + nearest, fraction - nearest
-    is_small = size < 0.75
-    r = select(is_small, size, fma(fraction, math.pi / 2, error * (math.pi / 2)))
-    quadrant = _as_integer(select(is_small, 0, turns))
-    square, degree = r * r, 6 if is_single else 9
+    return _as_integer(turns), fma(fraction, math.pi / 2, error * (math.pi / 2))
+
+
+def sin_and_cos(x: Scalar, reduce_angle: Callable[[Scalar], Pair], degree: int) -> Pair:
+    size = abs(x)
+    quadrant, r = reduce_angle(size)
+    quadrant, r = select(size < 0.75, 0, quadrant), select(size < 0.75, size, r)
+    square = r * r
     odd, even = (
         polynomial(square, [(-1) ** n / math.factorial(2 * n + shift) for n in range(1, degree)])
         for shift in (1, 0)
@@ -238,14 +248,6 @@ def _sin_and_cos(x: Scalar, is_single: bool) -> tuple[Scalar, Scalar]:
     return sine * sign * x.like(1).with_sign_of(x), cosine * sign
 
 
-def sin(x: Scalar, is_single: bool = False) -> Scalar:
-    return _sin_and_cos(x, is_single)[0]
-
-
-def cos(x: Scalar, is_single: bool = False) -> Scalar:
-    return _sin_and_cos(x, is_single)[1]
-
-
-def tan(x: Scalar, is_single: bool = False) -> Scalar:
-    sine, cosine = _sin_and_cos(x, is_single)
-    return sine / cosine
+def widened_sin_and_cos(x: Scalar, is_single: bool) -> Pair:
+    """`is_single` says that `x` came from an f32, which needs far fewer digits of pi."""
+    return sin_and_cos(x, partial(_reduce_angle, is_single), 6 if is_single else 9)

@@ -91,7 +91,7 @@ class Scalar:
     # VMVX gets the other predicates wrong for NaN, so they are made from these three.
     __gt__ = _reflected(__lt__)
     __ge__ = _reflected(__le__)
-    equals = _comparison("OEQ", "eq", "eq")
+    _equals = _comparison("OEQ", "eq", "eq")
     maximum = _binary(arith.maximumf, arith.maxsi)
     minimum = _binary(arith.minimumf, arith.minsi)
 
@@ -104,6 +104,12 @@ class Scalar:
     def __invert__(self) -> "Scalar":
         return self ^ -1
 
+    def equals(self, other: Any) -> "Scalar":
+        if self.is_float and isinstance(other, Scalar) and other.value == self.value:
+            # By the bits, since VMVX and some GPU drivers take x == x to be true.
+            return abs(self).bits <= self.like(float("inf")).bits
+        return self._equals(other)
+
     def differs(self, other: Any) -> "Scalar":
         return ~self.equals(other)
 
@@ -114,7 +120,9 @@ class Scalar:
         return self.apply(math.floor)
 
     def with_sign_of(self, other: "Scalar") -> "Scalar":
-        return self.apply(math.copysign, other)
+        """VMVX has no `copysign`, and lavapipe gets a mask of the sign bit wrong."""
+        size = abs(self).bits
+        return select(other.bits < 0, size + size.dtype.limits[0], size).cast(arith.bitcast, self.dtype)
 
     def clamp(self, low: Any, high: Any) -> "Scalar":
         """NaN stays NaN."""

@@ -40,7 +40,7 @@ def device_for(driver: str) -> Device:
             instance = iree.VmInstance()
             maker = iree.get_driver(driver)
             if gpu := None if driver.startswith("local") else gpus.find(driver):
-                hal = maker.create_device(gpu.device_id, allocators=[_ALLOCATOR])
+                hal = maker.create_device(gpu.device_id)  # GPU drivers have pools of their own
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
             _devices[driver] = Device(instance, hal, iree.create_hal_module(instance, hal))

@@ -49,10 +49,9 @@ class Resident:
 
 
 def _copy(device: Device, source: Any, target: Any) -> None:
-    progress = device.hal.create_semaphore(0)
-    done = iree.HalFence.create_at(progress, 1)
-    device.hal.queue_copy(source, target, iree.HalFence.create_at(progress, 0), done)
-    done.wait()
+    done = device.hal.create_semaphore(0)
+    device.hal.queue_copy(source, target, [], [(done, 1)])
+    done.wait(1)  # waiting on a fence instead takes 8 ms
 
 
 class GpuExecutable(Executable):

@@ -19,6 +19,7 @@ from knok_lab.transforms import simplify
 from knok_lab.transforms.rewriter import Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
+_SUMMED_BLOCK = 256
 _LONGEST_RANGE = 40  # in nodes
 
 
@@ -84,7 +85,7 @@ def split_long_sums(x: Tensor) -> Tensor | None:
         return bind("sum", reshaped(terms, merged + terms.shape[last + 1 :]), axes=axes[:-1])
     if len(axes) > 1:
         return bind("sum", bind("sum", terms, axes=(last,)), axes=axes[:-1])
-    blocks, rest = _in_blocks(terms, last, LONGEST_PLAIN_SUM // 2)
+    blocks, rest = _in_blocks(terms, last, _SUMMED_BLOCK)
     total = bind("sum", bind("sum", blocks, axes=(last + 1,)), axes=axes)
     return total + bind("sum", rest, axes=axes) if rest.size else total
 

@@ -8,6 +8,7 @@ const TITLES: Record<string, string> = {
   graph: "Graph",
   rewrites: "Rewrites",
   mlir: "MLIR",
+  assembly: "Assembly",
   result: "Result",
   timing: "Timing",
 };
@@ -120,16 +121,20 @@ export class Card {
       return [rewrites.length ? this.pane("rewrites", "", make) : missing()];
     }
     if (this.view === "mlir") {
-      return [this.pane("stage", `${target} ${this.stage}`, () => this.stagePane())];
+      return [this.pane("stage", `${target} ${this.stage}`, () => this.stagePane(this.stage))];
+    }
+    if (this.view === "assembly") {
+      return [this.pane("assembly", target, () => this.stagePane("assembly"))];
     }
     const panel = parse(this.view === "result" ? this.document.result : this.document.timing);
     return [panel ? element("div", "knok-panel", panel) : missing()];
   }
 
-  private stagePane(): HTMLElement {
-    const pane = element("div", "knok-split", waiting(`lowering to ${this.stage}`));
-    this.host.stage(this.stage).then(
-      (stage) => pane.replaceChildren(pictureView(stage), mlirView(stage.text)),
+  private stagePane(name: string): HTMLElement {
+    const pane = element("div", "knok-split", waiting(`lowering to ${name}`));
+    this.host.stage(name).then(
+      (stage) =>
+        pane.replaceChildren(...(stage.svg ? [pictureView(stage)] : []), mlirView(stage.text)),
       (error: Error) => pane.replaceChildren(element("div", "knok-error", error.message)),
     );
     return pane;

@@ -7,7 +7,7 @@ const TOKENS = {
   symbol: /@[\w.$]+/,
   type: /(?:tensor|vector|memref)<[^<>]*>|![\w.]+|\b(?:[iuf]\d+|bf16|index)\b/,
   attribute: /#[\w.]+/,
-  op: /\b[a-z_]\w*(?:\.\w+)+|\b(?:module|return)\b/,
+  op: /\b[a-z_]\w*(?:\.\w+)+|\b(?:module|return)\b|(?<=^\t)[a-z]\w*/,
   number: /-?\b(?:0x[\dA-Fa-f]+|\d+(?:\.\d+(?:[eE][-+]?\d+)?)?)\b/,
 };
 const PATTERN = new RegExp(

@@ -1,7 +1,8 @@
-"""The 13 cases. Each has input shapes and one function for each library."""
+"""The 13 cases. Each `with_` function takes a case's number, and gives the call to time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -54,3 +55,58 @@ CASES = (
     Case("layer norm 1024x768", ((1024, 768), (768,), (768,)), lambda m, *xs: m.layer_norm(*xs)),
     Case("attention 8x256x64", ((8, 256, 64),) * 3, lambda m, *xs: m.attention(*xs)),
 )
+
+
+def with_knok_lab(number):
+    graph, inputs = CASES[number].graph(), CASES[number].inputs()
+    return lambda: graph(*inputs)
+
+
+def with_jax(number, platform="cpu"):
+    import jax
+
+    jax.config.update("jax_default_device", jax.devices(platform)[0])
+    jax.config.update("jax_default_matmul_precision", "highest")  # not TF32
+
+    def conv2d(x, kernel):
+        layout = "NHWC", "HWIO", "NHWC"
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=layout)
+
+    ops = SimpleNamespace(
+        relu=jax.nn.relu,
+        exp=jax.numpy.exp,
+        tanh=jax.numpy.tanh,
+        softmax=jax.nn.softmax,
+        conv2d=conv2d,
+        layer_norm=lambda x, weight, bias: jax.nn.standardize(x) * weight + bias,
+        attention=lambda q, k, v: jax.nn.softmax(q @ k.mT * q.shape[-1] ** -0.5) @ v,
+    )
+    jitted, inputs = jax.jit(lambda *xs: CASES[number].function(ops, *xs)), CASES[number].inputs()
+    return lambda: np.asarray(jitted(*inputs))
+
+
+def with_torch(number, platform="cpu"):
+    import torch
+    from torch.nn import functional
+
+    def conv2d(x, kernel):
+        channels_first = functional.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1))
+        return channels_first.permute(0, 2, 3, 1)
+
+    ops = SimpleNamespace(
+        relu=torch.relu,
+        exp=torch.exp,
+        tanh=torch.tanh,
+        softmax=lambda x: torch.softmax(x, -1),
+        conv2d=conv2d,
+        layer_norm=lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
+        attention=functional.scaled_dot_product_attention,
+    )
+    torch.backends.cudnn.allow_tf32 = False
+    device, inputs = "cuda" if platform == "gpu" else "cpu", CASES[number].inputs()
+
+    def run():
+        tensors = (torch.from_numpy(array).to(device) for array in inputs)
+        return CASES[number].function(ops, *tensors).contiguous().cpu().numpy()
+
+    return run

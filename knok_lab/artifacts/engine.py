@@ -1,0 +1,66 @@
+"""Runs artifacts."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from knok_lab.artifacts.artifact import Artifact
+from knok_lab.compiler.binary import iree_version
+from knok_lab.compiler.targets import KINDS
+from knok_lab.ir.errors import (
+    ArgumentError,
+    MissingArtifactVariant,
+    unknown_choice,
+    without_library_frames,
+)
+from knok_lab.ir.nodes import unflatten
+from knok_lab.runtime.calls import bind, load, writable_arguments, write_back
+
+if TYPE_CHECKING:
+    from knok_lab.runtime.executable import Executable
+
+_DRIVERS = tuple(dict.fromkeys(driver for kind in KINDS.values() for driver in kind.drivers))
+
+
+class Engine:
+    """One of IREE's drivers. It loads each artifact once, and may be shared between threads."""
+
+    @without_library_frames
+    def __init__(self, driver: str | None = None) -> None:
+        self.driver_name = driver or _DRIVERS[0]
+        if self.driver_name not in _DRIVERS:
+            raise unknown_choice("driver", driver, _DRIVERS)
+        self._loaded: WeakKeyDictionary[Artifact, Executable] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<Engine {self.driver_name}>"
+
+    def executable(self, artifact: Artifact) -> "Executable":
+        if not isinstance(artifact, Artifact):
+            hint = "Pass g.compile(), or Artifact.load(path)."
+            raise ArgumentError(f"an engine runs an artifact, not {artifact!r}", hint)
+        with self._lock:
+            if artifact not in self._loaded:
+                self._loaded[artifact] = self._load(artifact)
+            return self._loaded[artifact]
+
+    def _load(self, artifact: Artifact) -> "Executable":
+        variants = {variant.driver: variant for variant in artifact.variants}
+        if self.driver_name not in variants:
+            raise MissingArtifactVariant(artifact.function_name, self.driver_name, list(variants))
+        variant = variants[self.driver_name]
+        if variant.iree_version != iree_version() or variant.binary.is_for_other_device:
+            from knok_lab.artifacts.building import rebuild  # only this needs the compiler
+
+            variant = rebuild(variant)
+        return load(variant.binary, self.driver_name)
+
+    @without_library_frames
+    def run(self, artifact: Artifact, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the artifact's variant for this driver, as its graph would be called."""
+        executable, signature = self.executable(artifact), artifact.signature
+        arrays, _ = bind(signature, args, kwargs)
+        given = writable_arguments(signature, args, kwargs)
+        write_back(signature, given, results := executable(arrays))
+        return unflatten(artifact.layout, results)
