@@ -6,8 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-import knok_lab as kl
-
 
 @dataclass(frozen=True)
 class Case:
@@ -20,6 +18,8 @@ class Case:
         return [generator.standard_normal(shape, np.float32) for shape in self.shapes]
 
     def graph(self):
+        import knok_lab as kl  # a GPU bundle uses the rest of this file without it
+
         types = [kl.f32[shape] for shape in self.shapes]
         parameters = ", ".join(f"x{n}: types[{n}]" for n in range(len(types)))
         arguments = ", ".join(f"x{n}" for n in range(len(types)))

@@ -13,6 +13,7 @@ from helpers import graph_for, normal
 
 import knok_lab as kl
 from knok_lab.compiler import cache, program
+from knok_lab.hardware import processor
 from knok_lab.workers import compiler_worker
 
 X = normal(4)
@@ -58,8 +59,9 @@ def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, compi
     assert [compiled(fresh()), compiled(fresh()), compiled(fresh(3.0))] == [1, 0, 1]
     assert compiles == ["compile_module"] * 2
     assert compiled(fresh().to("cpu", ["--iree-opt-level=O1"])) == 1
-    for fact in ("host_cpu", "_toolchain"):
-        monkeypatch.setattr(program, fact, lambda: "another")
+    for owner, fact in ((processor, "description"), (program, "_toolchain")):
+        changed = getattr(owner, fact)() + " another"
+        monkeypatch.setattr(owner, fact, lambda changed=changed: changed)
         assert compiled(fresh()) == 1
 
 

@@ -5,10 +5,12 @@ import re
 
 import nbformat
 import pytest
+from helpers import needs_vulkan
 from lab import Lab, find_browser, open_browser, start_server
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from test_compiler import SLOW
+from test_models import BLOCK
 
 pytestmark = pytest.mark.skipif(
     not find_browser() and "CI" not in os.environ, reason="Chromium is not installed"
@@ -134,3 +136,18 @@ def test_the_training_notebook_learns_and_shows_its_rewrites(lab):
     expect(lab.cards.locator(".knok-side")).to_have_text(
         [re.compile("before.*negative"), re.compile("after(?!.*negative)")]
     )
+
+
+@needs_vulkan
+def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_code(lab):
+    lab.create("block.ipynb", "%load_ext knok_lab", f"%%knok_graph --dim B=2\nT = f32{BLOCK}")
+    lab.command("notebook:run-all-cells")
+    card, state = lab.cards, lab.cards.locator(".knok-state")
+    expect(state).to_contain_text("matches reference")
+    card.get_by_role("tab", name="Assembly").click()
+    for target, code in (("cuda", ".entry"), ("hip", "s_endpgm"), ("metal", "kernel void")):
+        card.get_by_label("Target").select_option(target)
+        expect(card.locator(".knok-code")).to_contain_text(code)
+    card.get_by_label("Target").select_option("vulkan")
+    expect(state).to_contain_text(re.compile(r"matches reference.*s on "))
+    expect(card.locator(".knok-code")).to_contain_text("spirv.module")

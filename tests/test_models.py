@@ -3,7 +3,7 @@
 import numpy as np
 import oracles
 import pytest
-from helpers import normal
+from helpers import needs_vulkan, normal
 
 import knok_lab as kl
 
@@ -54,11 +54,23 @@ def model_and_arguments(notebook, name, dtype, target="cpu"):
 
 @pytest.mark.parametrize("dtype", [kl.f32, kl.f16, kl.bf16], ids=str)
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_matches_float64_numpy(notebook, name, dtype):
-    graph, arguments = model_and_arguments(notebook, name, dtype)
+@pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
+def test_a_model_matches_float64_numpy(notebook, name, dtype, target):
+    graph, arguments = model_and_arguments(notebook, name, dtype, target)
     expected = MODELS[name][1](*(array.astype(np.float64) for array in arguments))
     result = graph(*arguments)
     last_places = 2 if dtype.is_half else 8
     assert result.dtype == dtype.dtype
     kl.assert_close(result, expected, rtol=0, atol=last_places * dtype.eps * abs(expected).max())
     assert graph.check(*arguments).passed
+
+
+@pytest.mark.parametrize("dtype", [kl.f32, kl.f16, kl.bf16], ids=str)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_compiles_for_each_gpu(notebook, name, dtype):
+    artifact = (
+        model_and_arguments(notebook, name, dtype)[0]
+        .specialize(B=3)
+        .compile("cuda", "hip", "metal")
+    )
+    assert [variant.driver for variant in artifact.variants] == ["cuda", "hip", "metal"]

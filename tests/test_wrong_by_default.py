@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import graph_for, normal, run
+from helpers import graph_for, needs_vulkan, normal, run
 from scipy import special
 
 import knok_lab as kl
@@ -29,8 +29,16 @@ def sweep(dtype):
     return np.concatenate([sizes, -sizes, *ordinary, *near, [1e-30, 1e6, 1e10]]).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [F32, F64])
-def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype):
+EVERYWHERE = [
+    (F32, "cpu"),
+    (F64, "cpu"),
+    (F32, "vmvx"),
+    pytest.param(F32, "vulkan", marks=needs_vulkan),
+]
+
+
+@pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
+def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, target):
     names = [
         "exp",
         "exp2",
@@ -46,7 +54,7 @@ def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype):
         "erf",
     ]
     x, info = sweep(dtype), np.finfo(dtype)
-    results = run(lambda x: tuple(getattr(kl, name)(x) for name in names), x)
+    results = run(lambda x: tuple(getattr(kl, name)(x) for name in names), x, target=target)
     errors = {}
     for name, result in zip(names, results, strict=True):
         with np.errstate(all="ignore"):
@@ -58,11 +66,11 @@ def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype):
     assert not errors, errors
 
 
-@pytest.mark.parametrize("dtype", [F32, F64])
-def test_power_and_remainder_everywhere(dtype):
+@pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
+def test_power_and_remainder_everywhere(dtype, target):
     x, info = sweep(dtype), np.finfo(dtype)
     y = np.random.default_rng(1).permutation(x)
-    powers, rests = run(lambda x, y: (abs(x) ** y, x % y), x, y)
+    powers, rests = run(lambda x, y: (abs(x) ** y, x % y), x, y, target=target)
     with np.errstate(all="ignore"):
         expected = (np.abs(x).astype(F64) ** y).astype(dtype)
     kl.assert_close(powers, expected, rtol=4 * info.eps, atol=info.tiny)

@@ -171,7 +171,10 @@ def element_rules(backend: str) -> Rules:
     }
     single = double | _NATIVE if is_cpu else {name: getattr(portable, name) for name in double}
 
-    if backend in ("cuda", "rocm"):  # their libraries are exact enough, and ours crashes ROCm's LLVM
+    if backend in (
+        "cuda",
+        "rocm",
+    ):  # their libraries are exact enough, and ours crashes ROCm's LLVM
         double["sin_and_cos"] = lambda x: (x.apply(math.sin), x.apply(math.cos))
 
     def by_type(name: str, *operands: Scalar) -> Any:

@@ -122,7 +122,9 @@ class Scalar:
     def with_sign_of(self, other: "Scalar") -> "Scalar":
         """VMVX has no `copysign`, and lavapipe gets a mask of the sign bit wrong."""
         size = abs(self).bits
-        return select(other.bits < 0, size + size.dtype.limits[0], size).cast(arith.bitcast, self.dtype)
+        return select(other.bits < 0, size + size.dtype.limits[0], size).cast(
+            arith.bitcast, self.dtype
+        )
 
     def clamp(self, low: Any, high: Any) -> "Scalar":
         """NaN stays NaN."""

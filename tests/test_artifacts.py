@@ -1,0 +1,212 @@
+"""Artifacts, engines, reproducers and the GPU bundle."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import needs_vulkan, normal
+
+import knok_lab as kl
+from knok_lab import InOut, bf16, f32, i32
+from knok_lab.artifacts import artifact as artifact_module
+from knok_lab.hardware import processor
+
+ROOT = Path(__file__).parent.parent
+TABLE = np.arange(6.0).reshape(3, 2)
+
+
+@kl.graph
+def add4(x: f32[4], y: f32[4]):
+    return x + y
+
+
+@kl.graph
+def lookup(ids: i32[2], total: InOut[f32[2]], scale: bf16):
+    rows = kl.asarray(TABLE, f32)[ids]
+    total += rows.sum(0)
+    return rows, (scale * 2, kl.zeros(0))
+
+
+def expect_lookup(engine, artifact):
+    total = np.ones(2, np.float32)
+    rows, (doubled, empty) = engine.run(artifact, [2, -3], total, scale=1.5)
+    assert (rows.tolist(), doubled, empty.size, total.tolist()) == ([[4, 5], [0, 1]], 3, 0, [5, 7])
+    with pytest.raises(kl.RangeError, match=r"line \d+ \| +rows = kl.asarray"):
+        engine.run(artifact, [0, 3], total, 1)
+    with pytest.raises(kl.ArgumentError, match=r"ids must be i32\[2\]"):
+        engine.run(artifact, [0], total, 1)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    add4.compile().save(tmp_path / "add4.knok")
+    return tmp_path / "add4.knok"
+
+
+def edited(path, change):
+    """A copy of the file, after `change` of its manifest."""
+    copy = path.with_name("edited.knok")
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+        change(manifest := json.loads(old.read("manifest.json")))
+        for name in old.namelist():
+            new.writestr(name, json.dumps(manifest) if name == "manifest.json" else old.read(name))
+    return copy
+
+
+def test_an_artifact_has_a_variant_for_each_backend():
+    artifact = add4.compile("llvm-cpu", "vulkan", "cuda", "metal")
+    assert artifact.function_name == "knok.add4"
+    assert [(variant.backend, variant.driver) for variant in artifact.variants] == [
+        ("llvm-cpu", "local-task"),
+        ("vulkan-spirv", "vulkan"),
+        ("cuda", "cuda"),
+        ("metal-spirv", "metal"),
+    ]
+    assert "--iree-hal-target-backends=llvm-cpu" in artifact.variants[0].compile_flags
+
+
+def test_an_engine_is_reusable_and_safe_across_threads():
+    engine, artifact = kl.Engine(), add4.compile()
+    assert engine.driver_name == "local-task"
+    assert engine.run(artifact, [1, 2, 3, 4], [10, 20, 30, 40]).tolist() == [11, 22, 33, 44]
+    assert engine.run(artifact, [5, 6, 7, 8], [1, 2, 3, 4]).tolist() == [6, 8, 10, 12]
+    other = add4.compile()
+    with ThreadPoolExecutor(8) as pool:
+        sums = pool.map(lambda n: engine.run(other, [n] * 4, [1] * 4)[0], range(500))
+        assert list(sums) == list(range(1, 501))
+
+
+def test_a_missing_variant_names_the_function_and_the_driver():
+    with pytest.raises(
+        kl.MissingArtifactVariant, match=r"knok.add4 .* local-task\n.* metal"
+    ) as raised:
+        kl.Engine().run(add4.compile("metal"), [1] * 4, [1] * 4)
+    assert (raised.value.function_name, raised.value.driver) == ("knok.add4", "local-task")
+
+
+def test_drivers_must_be_distinct_and_fit_their_backends():
+    with pytest.raises(kl.OptionError, match="both be for the driver local-task"):
+        add4.compile("cpu", "vmvx")
+    with pytest.raises(kl.OptionError, match="llvm-cpu cannot use the driver 'metal'"):
+        add4.compile(("cpu", "metal"))
+    with pytest.raises(kl.OptionError, match="Did you mean local-task"):
+        kl.Engine("local-tsak")
+    both = add4.compile("cpu", ("vmvx", "local-sync"))
+    assert kl.Engine("local-sync").run(both, [1] * 4, [2] * 4).tolist() == [3] * 4
+
+
+@pytest.mark.parametrize("driver", ["local-task", pytest.param("vulkan", marks=needs_vulkan)])
+def test_a_saved_artifact_keeps_its_weights_modes_layout_and_errors(tmp_path, driver):
+    lookup.compile("cpu", "vulkan").save(tmp_path / "a.knok")
+    expect_lookup(kl.Engine(driver), kl.Artifact.load(tmp_path / "a.knok"))
+    suffixes = sorted(Path(name).suffix for name in zipfile.ZipFile(tmp_path / "a.knok").namelist())
+    assert suffixes == [".bin", ".json", ".mlir", ".mlir", ".vmfb", ".vmfb"]
+
+
+def test_it_runs_without_the_compiler_ipython_or_graphviz(saved):
+    code = f"""
+import sys, psutil, knok_lab as kl
+print(kl.Engine().run(kl.Artifact.load({str(saved)!r}), [1] * 4, [2] * 4), psutil.Process().children())
+assert not {{"iree.compiler", "IPython", "pygraphviz"}} & set(sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[3. 3. 3. 3.] []\n"
+
+
+def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(artifact_module, "_write", fill_the_disk)
+    with pytest.raises(kl.ArtifactError, match="No space left"):
+        lookup.compile().save(saved)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_damaged_file_is_a_clear_error(saved):
+    whole = saved.read_bytes()
+    flipped = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
+    for content in (b"", b"hello", whole[: len(whole) // 2], whole[:-1], flipped):
+        saved.write_bytes(content)
+        with pytest.raises(kl.ArtifactError, match="is damaged, or is not an artifact"):
+            kl.Artifact.load(saved)
+    with pytest.raises(kl.ArtifactError, match="No such file"):
+        kl.Artifact.load(saved.with_name("missing"))
+
+
+def test_a_newer_format_is_a_clear_error(saved):
+    with pytest.raises(kl.ArtifactError, match=r"has format 2.*\n.*Upgrade"):
+        kl.Artifact.load(edited(saved, lambda manifest: manifest.update(format=2)))
+
+
+def test_code_for_features_that_this_cpu_lacks_is_not_run(saved, monkeypatch):
+    monkeypatch.setattr(processor, "description", lambda: "fpu sse sse2")
+    with pytest.raises(kl.TargetError, match="which this CPU lacks"):
+        kl.Engine().run(kl.Artifact.load(saved), [1] * 4, [1] * 4)
+
+
+def test_a_module_from_another_iree_is_built_again_without_its_own_flags(saved, compiles):
+    def age(manifest):
+        (variant,) = manifest["variants"]
+        variant.update(iree_version="2.0", module=variant["mlir"])
+        variant["compile_flags"].append(f"--iree-hal-dump-executable-sources-to={saved.parent}/x")
+
+    compiles.clear()
+    assert kl.Engine().run(kl.Artifact.load(edited(saved, age)), [1] * 4, [2] * 4)[0] == 3
+    assert compiles == ["compile_module"] and not (saved.parent / "x").exists()
+
+
+@pytest.mark.parametrize("driver", ["local-task", pytest.param("vulkan", marks=needs_vulkan)])
+def test_format_1_still_runs(driver):
+    """It holds `lookup` for cpu:x86-64, and for a Vulkan device that is not the one here."""
+    if driver == "local-task" and processor.family() != "x86_64":
+        pytest.skip("the stored code is for x86-64")
+    expect_lookup(kl.Engine(driver), kl.Artifact.load(ROOT / "tests/fixtures/format-1.knok"))
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
+def test_a_reproducer_runs_with_irees_own_tools(tmp_path, target):
+    weights = normal(64, 32)
+
+    @kl.graph(target=target)
+    def g(x: f32[8, 64], ids: i32[3], scale: bf16[32], keep: kl.bool[32]):
+        return kl.softmax(x @ weights)[ids] * keep.astype(f32), scale * 2
+
+    folder = g.export(tmp_path / "it's here")
+    (folder / "module.vmfb").unlink()
+    tools = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(["sh", folder / "run.sh"], check=True, env=os.environ | {"PATH": tools})
+    kl.assert_close(np.load(folder / "output0.npy"), np.load(folder / "expected0.npy"))
+    assert (folder / "output1.bin").read_bytes() == (folder / "expected1.bin").read_bytes()
+    with pytest.raises(kl.KnokError, match="already exists"):
+        g.export(folder)
+
+
+@needs_vulkan
+def test_a_bundle_runs_with_only_numpy_and_the_runtime(tmp_path):
+    bundle = tmp_path / "bundle.zip"
+    command = [ROOT / "benchmarks/gpu/bundle.py", "vulkan", bundle, "unary bf16", "matmul 128"]
+    subprocess.run([sys.executable, *command], check=True)
+    absent = [
+        "iree.compiler",
+        "IPython",
+        "pygraphviz",
+        "psutil",
+        "platformdirs",
+        "markupsafe",
+        "scipy",
+        "jax",
+        "torch",
+    ]
+    code = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys({absent}))
+runpy.run_path({str(bundle)!r}, run_name="__main__")"""
+    report = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
+    assert ": 0 errors" in report and "| matmul 128 |" in report and "JAX is not timed" in report
