@@ -112,7 +112,8 @@ def test_a_saved_artifact_keeps_its_weights_modes_layout_and_errors(tmp_path, dr
 def test_it_runs_without_the_compiler_ipython_or_graphviz(saved):
     code = f"""
 import sys, psutil, knok_lab as kl
-print(kl.Engine().run(kl.Artifact.load({str(saved)!r}), [1] * 4, [2] * 4), psutil.Process().children())
+artifact = kl.Artifact.load({str(saved)!r})
+print(kl.Engine().run(artifact, [1] * 4, [2] * 4), psutil.Process().children())
 assert not {{"iree.compiler", "IPython", "pygraphviz"}} & set(sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[3. 3. 3. 3.] []\n"

@@ -1,6 +1,8 @@
 """`%%knok_graph` and its options, as terminal IPython shows them."""
 
+import gc
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -129,3 +131,16 @@ def test_a_slow_graph_runs_once(shown, monkeypatch):
     monkeypatch.setattr("knok_lab.runtime.timing._SLOW_SECONDS", 0)
     monkeypatch.setattr("knok_lab.card.job._RUN_BUDGET", 0)
     assert re.search(r"run +[\d.]+ \w+ \(one run\)", shown(LAYER))
+
+
+def test_running_a_cell_again_frees_the_old_weights_at_once(notebook):
+    notebook.run("w = np.ones(3)")
+    cell = "def g(x: f32[3]):\n    return relu(x * w)"
+    gc.disable()
+    try:
+        notebook.graph(cell, "")
+        held = weakref.ref(notebook["g"].ir.nodes[0].attributes["data"].array)
+        notebook.graph(cell, "")
+        assert held() is None
+    finally:
+        gc.enable()

@@ -185,3 +185,26 @@ def test_errors_and_results_on_the_gpu_are_as_on_the_cpu():
     assert all(type(r) is np.ndarray and r.flags.writeable for r in results)
     with pytest.raises(kl.RangeError, match=r"x\[ids\]"):
         g(x, [0, 3])
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
+def test_long_reductions_reach_their_last_element(target):
+    @kl.graph(target=target)
+    def g(x: f32[200_003], ids: kl.i32[200_003]):
+        return x.max(), x.argmax(), (x < 9).all(), ids.sum(), ids @ ids, ids.cumsum(), x[ids]
+
+    x, ids = np.linspace(0, 9, 200_003), np.ones(200_003, np.int32)
+    *numbers, running, _ = g(x, ids)
+    assert numbers == [9, 200_002, False, 200_003, 200_003] and (running == ids.cumsum()).all()
+    ids[-1] = 200_003
+    with pytest.raises(kl.RangeError, match=r"x\[ids\]"):
+        g(x, ids)
+
+
+def test_a_loop_that_lavapipe_would_cut_short_is_refused(machine):
+    machine(vulkan=SOFTWARE)
+    counts = graph_for(
+        lambda i: kl.zeros(9).at[i].add(1), np.zeros(10**5, np.int32), target="vulkan"
+    )
+    with pytest.raises(kl.TargetError, match="100,000 steps in a row"):
+        counts.assembly()

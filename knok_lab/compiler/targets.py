@@ -1,5 +1,6 @@
 """The targets. Adding one is a row in `KINDS` and the function that configures it."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,11 +12,13 @@ from knok_lab.ir.errors import OptionError, TargetError, unknown_choice
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.types import DType, bf16, boolean, f16, f64, i64
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
+from knok_lab.primitives.terms import summed_terms
 
 LOCAL_DRIVERS = ("local-task", "local-sync")
 
 _CPU_NAMES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4", "arm": "neoverse-n1"}
 _ARM_CPUS = ("neoverse", "cortex", "apple", "ampere", "a64fx", "grace")
+_LONGEST_LAVAPIPE_LOOP = 20_000  # it ends a kernel's loops after 65,535 turns, nested ones included
 _PTX_LEVELS = (60, 70, 75, 80, 86, 87, 89, 120, 121)  # those that IREE can generate
 
 
@@ -27,6 +30,7 @@ class Target:
     arch: str = ""
     lacks: tuple[DType, ...] = ()
     lacks_in_f64: tuple[str, ...] = ()  # primitives
+    longest_loop: float = math.inf  # within one kernel
     obstacle: str = ""  # why it cannot run here, whatever the code
     device: str = ""  # the GPU that runs it
     note: str = ""
@@ -41,6 +45,13 @@ class Target:
                 raise TargetError(
                     f"{self.name} cannot compute {node.op} to the precision of f64",
                     "Use f32, or another target.",
+                    node.origin.path,
+                )
+            steps = node.operands[2].type.size if node.op == "scatter" else summed_terms(node)
+            if steps > self.longest_loop:
+                raise TargetError(
+                    f"{node.origin.op} takes {steps:,} steps in a row, too many for {self.device}",
+                    f"It cuts loops short. The limit is {self.longest_loop:,}; use --target cpu.",
                     node.origin.path,
                 )
             for value in (*node.operands, *node.results):
@@ -104,8 +115,9 @@ def _vulkan(target: Target, arch: str) -> Target:
         bf16: {"int16", "b16"},
         boolean: {"int8", "b8"},
     }
+    longest = _LONGEST_LAVAPIPE_LOOP if gpu and gpu.name == "llvmpipe" else math.inf
     lacks = tuple(dtype for dtype, own in needs.items() if own - {*can.compute, *can.storage})
-    return replace(target, flags=(flag,), arch=arch, lacks=lacks)
+    return replace(target, flags=(flag,), arch=arch, lacks=lacks, longest_loop=longest)
 
 
 def _cuda(target: Target, arch: str) -> Target:

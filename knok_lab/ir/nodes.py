@@ -182,16 +182,16 @@ def unflatten(layout: Layout, leaves: Sequence[Any]) -> Any:
 def flatten(tree: Any) -> tuple[list[Any], Layout]:
     """The leaves of nested tuples and lists, and how to put them back."""
     leaves: list[Any] = []
+    return leaves, _gather_leaves(tree, leaves)
 
-    def visit(part: Any) -> Layout:
-        if isinstance(part, tuple | list):
-            return tuple(map(visit, part))
-        if part is None:
-            return None
-        leaves.append(part)
-        return len(leaves) - 1
 
-    return leaves, visit(tree)
+def _gather_leaves(part: Any, leaves: list[Any]) -> Layout:
+    if isinstance(part, tuple | list):
+        return tuple(_gather_leaves(inner, leaves) for inner in part)
+    if part is None:
+        return None
+    leaves.append(part)
+    return len(leaves) - 1
 
 
 def hoist_captured(function: Function) -> tuple[Function, list[Node]]:

@@ -60,7 +60,7 @@ class Trace:
         return self
 
     def __exit__(self, *_: object) -> None:
-        state.trace, self.root = self.outer, None
+        state.trace, self.root, self.body_frame = self.outer, None, None
 
     def parameter(self, type: TensorType, name: str | None = None) -> Tensor:
         value = Value(type, name)
@@ -145,17 +145,8 @@ class Trace:
             result = function(*args, **kwargs)
         finally:
             self.origin, self.arguments = None, ()
-        depth = None if name in _VIEWS else self.depth
         handed: list[Tensor] = []
-
-        def hand_over(part: Any) -> Any:
-            """A tensor of the user's own, so that a call may write to it and to nothing else."""
-            if isinstance(part, Tensor):
-                handed.append(Tensor(part.value, part.node, part.operands, depth))
-                return handed[-1]
-            return type(part)(map(hand_over, part)) if type(part) in (tuple, list) else part
-
-        result = hand_over(result)
+        result = _hand_over(result, None if name in _VIEWS else self.depth, handed)
         if len(handed) == len(targets):
             for tensor, target in zip(handed, targets, strict=True):
                 if tensor.node and tensor.node.origin is origin:
@@ -172,6 +163,16 @@ class Trace:
         finally:
             self.origin, self.arguments, self.body_frame = saved
             self.depth -= 1
+
+
+def _hand_over(part: Any, depth: int | None, handed: list[Tensor]) -> Any:
+    """Tensors of the user's own, so that a call may write to one and to nothing else."""
+    if isinstance(part, Tensor):
+        handed.append(Tensor(part.value, part.node, part.operands, depth))
+        return handed[-1]
+    if type(part) in (tuple, list):
+        return type(part)(_hand_over(inner, depth, handed) for inner in part)
+    return part
 
 
 def _without_spare_constants(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Node, ...]:

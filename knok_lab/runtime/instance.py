@@ -37,7 +37,7 @@ class Instance:
         """The function with its calls inlined."""
         return inline(self.function)
 
-    @cached_property
+    @property
     def baseline(self) -> "Instance":
         """The graph as the user wrote it, which checks compare with."""
         return Instance(self.written, self.target) if self.written else self

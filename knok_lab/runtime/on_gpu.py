@@ -54,20 +54,24 @@ def _copy(device: Device, source: Any, target: Any) -> None:
     done.wait(1)  # waiting on a fence instead takes 8 ms
 
 
+def _upload(device: Device, type: TensorType, given: Any) -> Resident:
+    if isinstance(given, Resident) and given.device is device:
+        return given
+    size = _words(type.nbytes)
+    staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
+    staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
+    buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
+    _copy(device, staging, buffer)
+    return Resident(device, iree.HalBufferView(buffer, type.shape, element_code(type)), type)
+
+
 class GpuExecutable(Executable):
     def place(self, given: Any, type: TensorType) -> Resident:
-        device = self.device
-        if isinstance(given, Resident) and given.device is device:
-            return given
-        size = _words(type.nbytes)
-        staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
-        staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
-        buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
-        _copy(device, staging, buffer)
-        return Resident(device, iree.HalBufferView(buffer, type.shape, element_code(type)), type)
+        return _upload(self.device, type, given)
 
     def _sender(self, type: TensorType) -> Sender:
-        return lambda given: self.place(given, type).view.ref
+        device = self.device
+        return lambda given: _upload(device, type, given).view.ref
 
     def _receiver(self, type: TensorType) -> Receiver:
         device = self.device

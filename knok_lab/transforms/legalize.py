@@ -5,9 +5,9 @@ import math
 from knok_lab.ir.nodes import Function, fragment
 from knok_lab.ir.types import DType, f32, f64, i32, i64
 from knok_lab.language.operands import cast, constant, reshaped, widened
-from knok_lab.language.ops.elementwise import isnan, where
+from knok_lab.language.ops.elementwise import add, isnan, maximum, minimum, multiply, where
 from knok_lab.language.ops.reductions import reduced
-from knok_lab.language.ops.shapes import moveaxis, replaced, sliced
+from knok_lab.language.ops.shapes import moveaxis, padded, replaced, sliced
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import bind, current
 from knok_lab.primitives import PRIMITIVES
@@ -20,6 +20,7 @@ from knok_lab.transforms.rewriter import Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
+_COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 _LONGEST_RANGE = 40  # in nodes
 
 
@@ -56,7 +57,7 @@ def widen_halves(x: Tensor) -> Tensor | None:
 
 def widen_running_sums(x: Tensor) -> Tensor | None:
     """These add one term after another, and cannot be split as a plain sum can."""
-    if x.node is None or x.dtype is not f32 or x.op not in ("cumsum", "scatter", "conv"):
+    if x.node is None or x.dtype is not f32 or x.op not in ("scatter", "conv"):
         return None
     longest = LONGEST_PLAIN_PRODUCT if x.op == "conv" else LONGEST_PLAIN_SUM
     return _computed_in(x, f64) if summed_terms(x.node) > longest else None
@@ -72,9 +73,9 @@ def _in_blocks(x: Tensor, axis: int, longest: int) -> tuple[Tensor, Tensor]:
     return blocks, sliced(x, axis, covered, size)
 
 
-def split_long_sums(x: Tensor) -> Tensor | None:
-    """Sum in blocks, then sum the blocks, so that no running total dwarfs its next term."""
-    if x.op != "sum" or x.dtype.kind != "float":
+def split_long_reductions(x: Tensor) -> Tensor | None:
+    """Reduce blocks, then their results. Threads share the work, and sums keep their digits."""
+    if x.op not in _COMBINERS:
         return None
     (terms,), axes = x.operands, x.attributes["axes"]
     if math.prod(terms.shape[axis] for axis in axes) <= LONGEST_PLAIN_SUM:
@@ -82,16 +83,42 @@ def split_long_sums(x: Tensor) -> Tensor | None:
     last = axes[-1]
     if last - 1 in axes:
         merged = (*terms.shape[: last - 1], math.prod(terms.shape[last - 1 : last + 1]))
-        return bind("sum", reshaped(terms, merged + terms.shape[last + 1 :]), axes=axes[:-1])
+        return bind(x.op, reshaped(terms, merged + terms.shape[last + 1 :]), axes=axes[:-1])
     if len(axes) > 1:
-        return bind("sum", bind("sum", terms, axes=(last,)), axes=axes[:-1])
+        return bind(x.op, bind(x.op, terms, axes=(last,)), axes=axes[:-1])
     blocks, rest = _in_blocks(terms, last, _SUMMED_BLOCK)
-    total = bind("sum", bind("sum", blocks, axes=(last + 1,)), axes=axes)
-    return total + bind("sum", rest, axes=axes) if rest.size else total
+    total = bind(x.op, bind(x.op, blocks, axes=(last + 1,)), axes=axes)
+    return _COMBINERS[x.op](total, bind(x.op, rest, axes=axes)) if rest.size else total
+
+
+def split_long_cumsums(x: Tensor) -> Tensor | None:
+    """Running totals within blocks, plus the total of the blocks before each."""
+    if x.op != "cumsum" or (size := x.shape[axis := x.attributes["axis"]]) <= LONGEST_PLAIN_SUM:
+        return None
+
+    def widths(before: int, after: int, rank: int) -> list[tuple[int, int]]:
+        return [(before, after) if other == axis else (0, 0) for other in range(rank)]
+
+    terms = padded(x.operands[0], widths(0, -size % _SUMMED_BLOCK, x.ndim))
+    count = terms.shape[axis] // _SUMMED_BLOCK
+    blocks = reshaped(terms, replaced(x.shape, axis, count, _SUMMED_BLOCK))
+    within = bind("cumsum", blocks, axis=axis + 1)
+    totals = sliced(sliced(within, axis + 1, _SUMMED_BLOCK - 1, _SUMMED_BLOCK), axis, 0, count - 1)
+    before = padded(bind("cumsum", totals, axis=axis), widths(1, 0, blocks.ndim))
+    return sliced(reshaped(within + before, terms.shape), axis, 0, size)
+
+
+def check_extremes_only(x: Tensor) -> Tensor | None:
+    """A range check is one loop. For many indices, it is enough to check the two at the ends."""
+    if x.op != "require_range" or x.size <= LONGEST_PLAIN_SUM:
+        return None
+    (indices,) = x.operands
+    ends = (bind(x.op, reduced(end, indices, None), **x.attributes) for end in ("min", "max"))
+    return minimum(maximum(indices, next(ends)), next(ends))
 
 
 def split_long_products(x: Tensor) -> Tensor | None:
-    if x.op != "matmul" or x.dtype.kind != "float":
+    if x.op != "matmul":
         return None
     left, right = x.operands
     if left.shape[-1] <= LONGEST_PLAIN_PRODUCT:
@@ -145,7 +172,9 @@ RULES: tuple[Rule, ...] = (
     simplify.merge_reshapes,
     search_in_two_passes,
     widen_halves,
-    split_long_sums,
+    split_long_reductions,
+    split_long_cumsums,
+    check_extremes_only,
     split_long_products,
     multiply_out_powers,
 )

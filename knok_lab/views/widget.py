@@ -16,7 +16,19 @@ class CardWidget(anywidget.AnyWidget):
 
     def __init__(self, document: dict[str, Any], answer: Callable[[Any], Any]) -> None:
         super().__init__(document=document)
-        self.on_msg(lambda _, request, __: self.send({"id": request["id"], **answer(request)}))
+        self._answer: Callable[[Any], Any] | None = answer
+        self.on_msg(CardWidget._reply)
+
+    def _reply(self, request: dict[str, Any], _buffers: object) -> None:
+        if self._answer:
+            self.send({"id": request["id"], **self._answer(request)})
+
+    def close(self) -> None:
+        """Lets go of the graph and its arrays now, and not at some later garbage collection."""
+        self._answer = None
+        if self.comm is not None:
+            self.layout.close()  # a widget of its own, which would otherwise stay for good
+        super().close()
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         """With no text of its own, a saved widget shows nothing beside the static card."""
