@@ -130,3 +130,17 @@ def test_a_loops_result_can_be_joined_to_another_tensor():
         return kl.concat([kl.fori_loop(0, 2, lambda i, y: y * y, x), other])
 
     assert run(function, np.float32([2])).tolist() == [16, -2]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int32])
+def test_a_number_takes_the_type_that_the_body_gives_it(dtype):
+    def function(x):
+        total = kl.fori_loop(0, 3, lambda i, total: total + x[i], 0)
+        return (
+            total,
+            kl.scan(lambda c, v: (c * v, c), 1, x)[0],
+            kl.cond(x[0] < 0, lambda: 0, lambda: x[1]),
+        )
+
+    results = run(function, np.array([1, 2, 3], dtype))
+    assert results == (6, 6, 2) and {result.dtype for result in results} == {np.dtype(dtype)}

@@ -76,10 +76,12 @@ def test_code_for_another_processor_is_not_run(monkeypatch):
         layer.to("cpu:avx2")(X)
 
 
-@pytest.mark.parametrize("name", ["cuda:h100", "cuda:sm_35", "metal:m1", "cpu:a b", "gpu:sm_80"])
+@pytest.mark.parametrize(
+    "name", ["cuda:h100", "cuda:sm_35", "metal:m1", "cpu:a b", "gpu:sm_80", "cpu:avx3", "hip:gfx1"]
+)
 def test_a_bad_architecture_is_refused(name):
     with pytest.raises(kl.OptionError):
-        layer.to(name)
+        layer.to(name).assembly()
 
 
 def test_a_card_newer_than_iree_gets_the_nearest_ptx(machine):

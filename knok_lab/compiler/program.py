@@ -203,6 +203,11 @@ class Program:
             reason = lines[0].removeprefix("iree-compile: ").partition("  Try:")[0]
             hint = next((line.partition(": ")[2] for line in lines if "Did you mean" in line), "")
             return OptionError(f"IREE refused a flag: {reason}", hint or "See iree-compile --help.")
+        if ":" in self.target.name and re.search(
+            "subtarget|recognized processor|Unknown \\w+ target", failure.log
+        ):
+            hint = "docs/targets.md lists some that IREE knows."
+            return OptionError(f"unknown architecture in {self.target.name}", hint)
         cause = next((line for line in lines if "error" in line.lower()), lines[0])
         if lines[0].startswith("Traceback"):
             cause = lines[-1]

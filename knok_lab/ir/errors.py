@@ -95,6 +95,7 @@ class MissingArtifactVariant(ArtifactError):
         hint = f"It has variants for {', '.join(drivers)}. Use such an engine, or compile it again."
         super().__init__(f"{function_name} has no variant for the driver {driver}", hint)
         self.function_name, self.driver = function_name, driver
+        self.args = function_name, driver, drivers  # so that it can be pickled
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -52,7 +52,9 @@ def writable_arguments(
         if not isinstance(argument, np.ndarray | Variable):
             problem, hint = f"a {type(argument).__name__}", "Pass a NumPy array or a Variable."
         elif argument.dtype != dtype.dtype:
-            problem = f"an array of {argument.dtype}"
+            problem = (
+                f"{'a Variable' if type(argument) is Variable else 'an array'} of {argument.dtype}"
+            )
             hint = f"It is updated in place, so make it {dtype.numpy_name} to begin with."
         elif isinstance(argument, np.ndarray) and not argument.flags.writeable:
             problem, hint = "a read-only array", "Pass a copy of it."

@@ -6,21 +6,23 @@ import numpy as np
 
 from knok_lab.ir.arrays import aligned_copy, as_array, convert
 from knok_lab.ir.errors import ShapeError, SourceError
-from knok_lab.ir.types import Array, TensorType, as_dtype, describe_array
+from knok_lab.ir.types import Array, TensorType, as_dtype, describe_array, f32
 from knok_lab.language.tracer import state
 
 
 class Variable:
     """A tensor that stays on the device between calls. It holds a copy of `array`.
 
-    A call that writes it swaps in the result's memory, so nothing is copied.
+    Python's floats become `f32`. A call that writes it swaps in the result's memory.
     """
 
     __slots__ = ("contents", "dtype", "shape", "type")
 
     def __init__(self, array: Any, dtype: Any = None) -> None:
         given = as_array(array)
-        self.type = TensorType(as_dtype(dtype or given.dtype), given.shape)
+        is_python_floats = given.dtype == np.float64 and not hasattr(array, "dtype")
+        chosen = dtype or (f32 if is_python_floats else given.dtype)
+        self.type = TensorType(as_dtype(chosen), given.shape)
         self.shape, self.dtype = given.shape, self.type.dtype.dtype
         self.contents: Any = None  # an array, or a tensor on a GPU
         self.write(given)

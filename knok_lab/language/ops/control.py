@@ -4,17 +4,19 @@ Carries, sequences and results may be tensors or nested tuples of them. A body m
 from around it.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from knok_lab.ir.errors import DTypeError, ShapeError
 from knok_lab.ir.nodes import Function, Layout, Value, flatten, unflatten
-from knok_lab.ir.types import TensorType, boolean, i64
+from knok_lab.ir.types import DType, TensorType, boolean, i64
 from knok_lab.language.operands import Operand, cast, constant, reshaped, sizes_of, tensor, whole
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import creation_op, current
 
+R = TypeVar("R")
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 Branch = Callable[[], list[Tensor]]
 
@@ -55,9 +57,30 @@ def emit_cond(condition: Tensor, if_true: Branch, if_false: Branch) -> list[Tens
     return trace.emit("cond", [condition, *shared.values()], attributes, types)
 
 
-def _tensors(tree: Any) -> tuple[list[Tensor], Layout]:
+def _tensors(tree: Any, dtype: DType | None = None) -> tuple[list[Tensor], Layout]:
+    """Python's numbers take `dtype`, except for integers that stand beside floats."""
     leaves, layout = flatten(tree)
-    return list(map(tensor, leaves)), layout
+    is_float = dtype is not None and dtype.kind == "float"
+    adapts = float if is_float and float in map(type, leaves) else int
+    return [tensor(x, dtype if type(x) is adapts else None) for x in leaves], layout
+
+
+def _adapting_numbers(attempt: Callable[[DType | None], R]) -> R:
+    """A number takes the type of what it meets, but that is not known until the body is traced.
+
+    So if the usual types do not fit, each type that the graph already uses is tried.
+    """
+    trace = current()
+    start, size, origin = len(trace.nodes), trace.size, trace.origin
+    try:
+        return attempt(None)
+    except (DTypeError, ShapeError):
+        for dtype in dict.fromkeys(value.type.dtype for value in trace.tensors):
+            trace.nodes[start:] = [node for node in trace.nodes[start:] if node.op == "captured"]
+            trace.size, trace.origin = size, origin
+            with contextlib.suppress(DTypeError, ShapeError):
+                return attempt(dtype)
+        raise
 
 
 def _traced(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -99,7 +122,7 @@ def scan(
 
     It gives the last carry and the stacked `y`s. `y` may be `None`.
     """
-    (carries, carry_layout), (sequences, item_layout) = _tensors(init), _tensors(xs)
+    carry_layout, (sequences, item_layout) = flatten(init)[1], _tensors(xs)
     lengths = {x.shape[0] if x.shape else None for x in sequences}
     lengths |= set(() if length is None else sizes_of(length))
     if len(lengths) != 1 or (steps := lengths.pop()) is None:
@@ -123,8 +146,11 @@ def scan(
             + outputs
         )
 
-    results = emit_scan(step, carries, sequences, steps, bool(reverse))
-    return unflatten(carry_layout, results), unflatten(stack_layout, results[len(carries) :])
+    results = _adapting_numbers(
+        lambda dtype: emit_scan(step, _tensors(init, dtype)[0], sequences, steps, bool(reverse))
+    )
+    stacks = results[len(flatten(init)[0]) :]
+    return unflatten(carry_layout, results), unflatten(stack_layout, stacks)
 
 
 @creation_op
@@ -134,15 +160,18 @@ def fori_loop(lower: int, upper: int, body_fun: Callable[[Tensor, Any], Any], in
     The bounds are Python integers, and `i` is an `i64` tensor.
     """
     counter = range(whole(lower, "a loop's bound"), whole(upper, "a loop's bound"))
-    carries, layout = _tensors(init_val)
+    layout = flatten(init_val)[1]
 
     def step(inner: list[Tensor], _: list[Tensor]) -> list[Tensor]:
         *values, i = inner
         returned = _traced(body_fun, i, unflatten(layout, values))
         return [*_like(returned, values, layout, "the value starts as {}, but becomes {}"), i + 1]
 
-    carries.append(constant(counter.start, i64))
-    return unflatten(layout, emit_scan(step, carries, (), len(counter), reverse=False))
+    def attempt(dtype: DType | None) -> list[Tensor]:
+        carries = [*_tensors(init_val, dtype)[0], constant(counter.start, i64)]
+        return emit_scan(step, carries, (), len(counter), reverse=False)
+
+    return unflatten(layout, _adapting_numbers(attempt))
 
 
 @creation_op
@@ -161,14 +190,15 @@ def cond(
     models: list[Tensor] = []
     layout: Layout = None
 
-    def if_true() -> list[Tensor]:
+    def if_true(dtype: DType | None) -> list[Tensor]:
         nonlocal models, layout
-        models, layout = _tensors(_traced(true_fun, *operands))
+        models, layout = _tensors(_traced(true_fun, *operands), dtype)
         return models
 
     def if_false() -> list[Tensor]:
         title = "one branch gives {}, but the other gives {}"
         return _like(_traced(false_fun, *operands), models, layout, title)
 
-    results = emit_cond(reshaped(cast(condition, boolean), ()), if_true, if_false)
+    truth = reshaped(cast(condition, boolean), ())
+    results = _adapting_numbers(lambda dtype: emit_cond(truth, lambda: if_true(dtype), if_false))
     return unflatten(layout, results)
