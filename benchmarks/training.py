@@ -4,6 +4,7 @@ Each keeps its weights in its own tensors, takes NumPy batches, and gives the lo
 """
 
 import numpy as np
+import psutil
 from rounds import Contenders
 
 import knok_lab as kl
@@ -95,3 +96,9 @@ if __name__ == "__main__":
         ours, *peers = contenders.seconds().values()
         cells = " | ".join(f"{seconds * 1e6:,.0f} | {seconds / ours:.2f}" for seconds in peers)
         print("| {}, {}-{}-10".format(*sizes), f"| {ours * 1e6:,.0f} | {cells} |")
+    step, resident = with_knok_lab(128, 784, 256), []
+    for count in (100, 10_000):
+        for _ in range(count):
+            step()
+        resident.append(psutil.Process().memory_info().rss / 2**20)
+    print("\nMemory before and after 10,000 steps: {:.1f} and {:.1f} MiB".format(*resident))

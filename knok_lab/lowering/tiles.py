@@ -135,7 +135,7 @@ def _transpose_in_strips(root: _Nest, nests: list[_Nest]) -> bool:
 
 def retile(module: Any) -> None:
     for kernel in kernels(module.operation):
-        for rule in (_widen_product, _lengthen_rows, _widen_columns, _transpose_in_strips):
+        for rule in (_widen_columns, _widen_product, _lengthen_rows, _transpose_in_strips):
             nests = [_Nest.of(op) for op in inside(kernel) if _ATTRIBUTE in op.attributes]
             roots = [nest for nest in nests if {_SHARED, _PARALLEL} <= nest.tiles.keys()]
             if len(roots) == 1 and len(roots[0].op.results) == 1 and rule(roots[0], nests):
