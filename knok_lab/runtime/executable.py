@@ -59,15 +59,15 @@ class Executable:
             for array in binary.weights
             if array.size
         ]
-        self._senders = [self._sender(type) if type.size else None for type in binary.inputs]
+        self._senders = [(k, self._sender(t)) for k, t in enumerate(binary.inputs) if t.size]
         self._receivers = [self._receiver(type) if type.size else None for type in binary.outputs]
         self._receive_status = self._receiver(_STATUS)
 
     def _send(self, arguments: Sequence[Any]) -> Any:
         inputs = _List(len(arguments) + len(self._weights))
-        for send, x in zip(self._senders, arguments):  # noqa: B905 (strict is slower)
-            if send:
-                inputs.push_ref(send(x.on(self) if type(x) is Variable else x))
+        for place, send in self._senders:
+            x = arguments[place]
+            inputs.push_ref(send(x.on(self) if type(x) is Variable else x))
         for weight in self._weights:
             inputs.push_ref(weight)
         return inputs

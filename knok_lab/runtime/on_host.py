@@ -18,7 +18,7 @@ from knok_lab.runtime.executable import Executable, Receiver, Sender
 _ALIGNMENT = 16
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
 _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
-_BufferView = iree.HalBufferView
+_Array, _BufferView = np.ndarray, iree.HalBufferView
 _address, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 _STARTED_IN = os.getpid()
 
@@ -60,7 +60,7 @@ class HostExecutable(Executable):
 
     def _receiver(self, type: TensorType) -> Receiver:
         shape, dtype = type.shape, type.dtype.dtype
-        return lambda view: view.map().asarray(shape, dtype)
+        return lambda view: _Array(shape, dtype, view.map())  # a microsecond less than asarray
 
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         if self._is_threaded and self._process != os.getpid():
