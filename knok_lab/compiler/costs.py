@@ -8,11 +8,11 @@ from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
 from knok_lab.primitives.terms import summed_terms
 
-# Of one core of a recent laptop. Only the order of magnitude matters.
-_PRODUCT_FLOPS_PER_SECOND = 80e9
-_STEPS_PER_SECOND = 20e9
-_BYTES_PER_SECOND = 40e9
-_STEPS_PER_TRANSCENDENTAL = 8
+# Of one recent core with wide vectors, for data in its caches. A factor of two matters little.
+_PRODUCT_FLOPS_PER_SECOND = 120e9
+_STEPS_PER_SECOND = 80e9
+_BYTES_PER_SECOND = 80e9
+_STEPS_PER_TRANSCENDENTAL = 20
 
 _SUBMISSION_SECONDS = 5e-6
 _WAKING_SECONDS = 110e-6

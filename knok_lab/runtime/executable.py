@@ -16,7 +16,7 @@ from knok_lab.primitives.elementwise import range_error
 from knok_lab.runtime.devices import device_for
 from knok_lab.runtime.variables import Variable
 
-_INTERRUPTIBLE_SECONDS = 0.05
+_INTERRUPTIBLE_SECONDS = 0.015  # estimated, and a large run can take many times its estimate
 _STATUS = TensorType(i32, ())
 _BufferView, _List = iree.HalBufferView, iree.VmVariantList
 
