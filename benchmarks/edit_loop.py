@@ -42,7 +42,7 @@ def interruption(kernel, client, number):
     return time.perf_counter() - start
 
 
-def session(number):
+def fresh_kernel(number):
     kernel, client = start_new_kernel(env=os.environ | {"KNOK_LAB_CACHE": tempfile.mkdtemp()})
     seconds(client, "pass")
     times = {"`%load_ext knok_lab`": seconds(client, "%load_ext knok_lab")[1]}
@@ -61,7 +61,7 @@ def session(number):
 
 
 if __name__ == "__main__":
-    sessions = [session(number) for number in range(REPEATS)]
+    kernels = [fresh_kernel(number) for number in range(REPEATS)]
     print("| Step | Median, ms |\n| --- | --: |")
-    for step in sessions[0]:
-        print(f"| {step} | {statistics.median(times[step] for times in sessions) * 1e3:,.0f} |")
+    for step in kernels[0]:
+        print(f"| {step} | {statistics.median(times[step] for times in kernels) * 1e3:,.0f} |")

@@ -5,8 +5,9 @@ from typing import Any
 from knok_lab.analysis.comparison import assert_close
 from knok_lab.artifacts.artifact import Artifact
 from knok_lab.artifacts.engine import Engine
+from knok_lab.decorator import graph
 from knok_lab.differentiation import grad, value_and_grad
-from knok_lab.graphs import Graph, graph
+from knok_lab.graphs import Graph
 from knok_lab.ir import errors
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.vocabulary import VOCABULARY

@@ -64,6 +64,12 @@ def test_with_no_device_a_target_compiles_but_never_runs_on_the_cpu(
     assert "compiled, cannot run here" in capsys.readouterr().out and notebook["g"].assembly()
 
 
+def test_a_page_can_be_saved_for_a_target_with_no_device(machine, tmp_path):
+    machine()
+    layer.to("cuda").save_html(tmp_path / "layer.html")
+    assert ".target sm_80" in (tmp_path / "layer.html").read_text(encoding="utf-8")
+
+
 def test_code_for_another_processor_is_not_run(monkeypatch):
     foreign = "cpu:arm" if processor.family() == "x86_64" else "cpu:avx2"
     with pytest.raises(kl.TargetError, match="and this CPU is"):

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from knok_lab.analysis.shown_inputs import DEFAULT_SIZE
+from knok_lab.decorator import from_function, graph
 from knok_lab.differentiation import grad, value_and_grad
-from knok_lab.graphs import SERIALS, Graph, from_function, graph
+from knok_lab.graphs import SERIALS, Graph
 from knok_lab.ir.errors import ArgumentError, RangeError, ShapeError, SourceError, unknown_choice
 from knok_lab.ir.source import Source, Span
 from knok_lab.language.mistakes import user_errors
