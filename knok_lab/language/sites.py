@@ -6,7 +6,6 @@ import dis
 import itertools
 import os
 import sysconfig
-import traceback
 from collections.abc import Iterable
 from functools import cache
 from types import CodeType, FrameType
@@ -149,4 +148,4 @@ def operand_texts(span: Span, count: int) -> list[str | None]:
 
 
 def describe_exception(error: BaseException) -> str:
-    return traceback.format_exception_only(type(error), error)[-1].strip()
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
