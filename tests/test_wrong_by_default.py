@@ -7,6 +7,7 @@ from helpers import graph_for, needs_vulkan, normal, run
 from scipy import special
 
 import knok_lab as kl
+from knok_lab.primitives.elementwise import TRANSCENDENTALS
 
 F32, F64, BF16 = np.float32, np.float64, ml_dtypes.bfloat16
 
@@ -39,20 +40,7 @@ EVERYWHERE = [
 
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
 def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, target):
-    names = [
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log1p",
-        "log2",
-        "log10",
-        "sin",
-        "cos",
-        "tan",
-        "tanh",
-        "erf",
-    ]
+    names = [name for name in TRANSCENDENTALS if name != "power"]
     x, info = sweep(dtype), np.finfo(dtype)
     results = run(lambda x: tuple(getattr(kl, name)(x) for name in names), x, target=target)
     errors = {}

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from knok_lab.compiler.binary import ENTRY, iree_version
+from knok_lab.compiler.binary import CONFIGURED, ENTRY, iree_version
 from knok_lab.ir.errors import KnokError
 from knok_lab.ir.types import Array, as_dtype, bf16
 from knok_lab.runtime.instance import Instance
-
-_CONFIGURED = "executable-configurations"
 
 
 def _array_file(stem: str, array: Array) -> tuple[str, bytes, str]:
@@ -46,7 +44,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         _command(
             "iree-compile",
             "configured.mlir",
-            f"--compile-from={_CONFIGURED}",
+            f"--compile-from={CONFIGURED}",
             *program.flags,
             "-o=module.vmfb",
         ),
@@ -61,7 +59,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     ]
     files = {name: content for name, content, _ in (*inputs, *outputs)} | {
         "input.mlir": program.source("input").encode(),
-        "configured.mlir": program.source(_CONFIGURED).encode(),
+        "configured.mlir": program.source(CONFIGURED).encode(),
         "module.vmfb": program.binary.bytecode,
         "run.sh": ("\n\n".join(script) + "\n").encode(),
     }

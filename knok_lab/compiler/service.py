@@ -12,6 +12,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.api import Output, Session, Source, ctypes_dl
 
+from knok_lab.compiler.binary import CONFIGURED
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.lowering.dataflow import dataflow
@@ -28,8 +29,7 @@ _set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
 _set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
 _set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
 
-_CONFIGURED = "executable-configurations"
-_PHASES_WITH_KERNELS = (_CONFIGURED, "executable-targets", "hal", "vm")
+_PHASES_WITH_KERNELS = (CONFIGURED, "executable-targets", "hal", "vm")
 
 _context = ir.Context()
 
@@ -55,7 +55,7 @@ def _run_iree(module: Any, flags: Sequence[str], after: str, last: str) -> bytes
 
 
 def _configured(module: Any, flags: Sequence[str], options: Options) -> Any:
-    module = ir.Module.parse(_run_iree(module, flags, "start", _CONFIGURED))
+    module = ir.Module.parse(_run_iree(module, flags, "start", CONFIGURED))
     require_sound(module)
     if options.retiles:
         retile(module)
@@ -66,8 +66,8 @@ def _at_stage(function: Function, flags: Sequence[str], options: Options, stage:
     module = build_module(function, options)
     if stage in _PHASES_WITH_KERNELS:
         module = _configured(module, flags, options)
-    if stage not in ("input", _CONFIGURED):
-        after = _CONFIGURED if stage in _PHASES_WITH_KERNELS else "start"
+    if stage not in ("input", CONFIGURED):
+        after = CONFIGURED if stage in _PHASES_WITH_KERNELS else "start"
         module = ir.Module.parse(_run_iree(module, flags, after, stage))
     return module
 
@@ -81,7 +81,7 @@ def compile_module(
             ir.Module.parse(source) if isinstance(source, str) else build_module(source, options)
         )
         module = _configured(module, flags, options)
-        return _run_iree(module, flags, _CONFIGURED, "end"), cpu_features(module)
+        return _run_iree(module, flags, CONFIGURED, "end"), cpu_features(module)
 
 
 def print_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> str:

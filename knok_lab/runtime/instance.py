@@ -37,10 +37,15 @@ class Instance:
         """The function with its calls inlined."""
         return inline(self.function)
 
+    @cached_property
+    def _as_written(self) -> "Instance | None":
+        """Never `self`: that cycle would keep the weights alive."""
+        return Instance(self.written, self.target) if self.written else None
+
     @property
     def baseline(self) -> "Instance":
         """The graph as the user wrote it, which checks compare with."""
-        return Instance(self.written, self.target) if self.written else self
+        return self._as_written or self
 
     @cached_property
     def optimized(self) -> Optimized:
