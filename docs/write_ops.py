@@ -1,9 +1,9 @@
 """Writes ops.md from the ops' signatures and docstrings: python docs/write_ops.py"""
 
-import inspect
 from pathlib import Path
 
 from knok_lab.language.ops import ALIASES, FAMILIES, OPS
+from knok_lab.language.vocabulary import plain_signature
 
 _HEAD = """# Ops
 
@@ -16,9 +16,7 @@ _TITLES = {"linalg": "Linear algebra"}
 
 
 def _row(name):
-    signature = inspect.signature(OPS[name])
-    parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
-    call = f"`{name}{signature.replace(parameters=parameters, return_annotation=signature.empty)}`"
+    call = f"`{name}{plain_signature(OPS[name])}`"
     others = ", ".join(f"`{alias}`" for alias, own in ALIASES.items() if own == name)
     meaning = " ".join(OPS[name].__doc__.split()) + (f" Also {others}." if others else "")
     return "| {} | {} |".format(call, meaning.replace("|", r"\|"))

@@ -58,8 +58,8 @@ def _run(arguments: Sequence[str]) -> int:
         entry = cell.entry(options.entry)
         entry = entry.to(options.target or entry.target, options.flag or None)
         job = entry.job(cell.variables, dict(options.dim))
-        job.runs = not options.no_run
-        card = job.draw(pictured=options.html is not None)
+        job.runs, job.is_pictured = not options.no_run, options.html is not None
+        card = job.draw()
         try:
             job.complete(card)
         finally:

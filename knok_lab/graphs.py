@@ -5,22 +5,27 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from knok_lab.analysis.check import Report, check
+from knok_lab.analysis.profile import Profile, measure_profile
 from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
 from knok_lab.analysis.timing import Timing, time_compiled
 from knok_lab.analysis.values import Values
 from knok_lab.artifacts.artifact import Artifact
 from knok_lab.artifacts.building import build_artifact, choose_drivers
 from knok_lab.artifacts.reproducer import write_reproducer
+from knok_lab.card.explorer import kernels_of, ops_of
 from knok_lab.card.export import save_page
 from knok_lab.card.job import Job
+from knok_lab.compiler.editing import Stage
+from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
-from knok_lab.ir.errors import KnokError, without_library_frames
+from knok_lab.ir.errors import KnokError, SourceError, without_library_frames
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.types import Array
 from knok_lab.language.definition import Definition
@@ -33,6 +38,7 @@ from knok_lab.runtime.variables import Variable
 from knok_lab.transforms.optimizer import optimize
 from knok_lab.transforms.rewriter import Rule
 from knok_lab.transforms.steps import Step
+from knok_lab.views.kernels import ShownProfile
 
 _TYPED = np.ndarray, Variable
 SERIALS = itertools.count()  # tells a cell which graphs it made, and in what order
@@ -174,12 +180,19 @@ class Graph:
     @without_library_frames
     def mlir(self, stage: str = "input") -> str:
         """MLIR text: what is handed to IREE, or the module after one of its phases."""
-        return str(self._instance({}).program.stage(stage)["text"])
+        return str(self._instance({}).program.describe(stage)["text"])
+
+    @without_library_frames
+    def stage(self, name: str = "input") -> Stage:
+        """The MLIR after one of IREE's phases, to run passes on or edit, and then resume."""
+        program = self._instance({}).program
+        text, located = program.texts(name)
+        return Stage(name, text, located, program, partial(ResumedGraph, self))
 
     @without_library_frames
     def assembly(self) -> str:
         """The kernels' code for the target: x86 or Arm, PTX, SPIR-V, AMDGCN, MSL or VMVX."""
-        return self._instance({}).program.assembly()
+        return "\n".join(line for line, _, _ in self._instance({}).program.code_lines())
 
     @without_library_frames
     def compile(self, *targets: str | tuple[str, str]) -> Artifact:
@@ -216,12 +229,22 @@ class Graph:
         timing = time_compiled(instance, arrays, budget=0.4)
         return replace(timing, numpy=measure(lambda: instance.reference(arrays), 0.2))
 
+    @without_library_frames
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Each kernel's measured time, with its FLOPs, bytes and source lines."""
+        instance, arrays = self._bind_or_generate(args, kwargs)
+        profile = measure_profile(instance, kernels_of(instance, ops_of(instance)), arrays)
+        return ShownProfile(**vars(profile))
+
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
         """The shown run, with inputs from `variables` where they fit."""
         signature = self.definition.signature
         plan = plan_inputs(signature, variables, signature.check_sizes(sizes), strict=strict)
         self._shown_sizes = sizes
-        return Job(self._traced(plan), plan, self.definition.seconds(plan.sizes))
+        return Job(self._traced(plan), plan, self._trace_seconds(plan.sizes))
+
+    def _trace_seconds(self, sizes: Sizes) -> float:
+        return self.definition.seconds(sizes)
 
     def _traced(self, plan: Plan) -> Instance:
         try:
@@ -235,7 +258,7 @@ class Graph:
 
     @without_library_frames
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the card, with every MLIR stage, as one offline file."""
+        """Write the whole explorer as one offline file."""
         job = self.job(_notebook_variables(), self._shown_sizes)
         job.runs = not self._target.obstacle
         job.complete(card := job.draw())
@@ -245,6 +268,35 @@ class Graph:
         from knok_lab.card.display import show_job  # it imports IPython
 
         show_job(self.job(_notebook_variables(), self._shown_sizes))
+
+
+class ResumedGraph(Graph):
+    """A graph whose code comes from a changed stage. Its reference is the graph as written."""
+
+    def __init__(self, graph: Graph, edited: StageText) -> None:
+        signature = graph.definition.signature
+        super().__init__(Definition(signature, self._refuse), graph._target)
+        self._instances[()] = replace(graph._instance({}), edited=edited)
+        self._original = graph
+        self._instances[()].program.module  # noqa: B018 (a mistake shows now)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise SourceError(
+            f"this {self.name} was resumed from MLIR, so it can only be run, checked and shown",
+            "Transform, combine or retarget the original graph, and change its stage after that.",
+        )
+
+    to = specialize = optimize = compile = with_definition = _refuse
+
+    def _instance(self, sizes: Mapping[str, int]) -> Instance:
+        return self._instances[()]
+
+    @property
+    def ir(self) -> Function:
+        return self._original.ir
+
+    def _trace_seconds(self, sizes: Sizes) -> float:
+        return self._original._trace_seconds(sizes)
 
 
 def _notebook_variables() -> Mapping[str, Any]:

@@ -9,6 +9,7 @@ import traitlets
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
 from knok_lab.card.display import show_job
+from knok_lab.frontends.assistance import assist
 from knok_lab.frontends.cell import run_cell, type_check
 from knok_lab.frontends.options import locate, parse_options
 from knok_lab.ir.errors import ArgumentError, KnokError, OptionError
@@ -48,7 +49,8 @@ class KnokMagics(Magics):
         -o NAME          store the result in that variable
         --dim B=32       the size of a named dimension in the shown run
         --entry NAME     show this graph instead of the last
-        --show VIEW      open on graph, rewrites, mlir, assembly, result or timing
+        --show VIEW      open on graph, rewrites, mlir, kernels, assembly, memory, profile,
+                         result or timing
         --no-run         draw and compile only
         -q, --quiet      trace and type-check, and show nothing
         --flag=FLAG      an extra IREE flag; may repeat
@@ -90,6 +92,8 @@ def register(shell: Any) -> None:
     shell.register_magics(KnokMagics)
     if _allow_empty_body not in shell.input_transformers_cleanup:
         shell.input_transformers_cleanup.append(_allow_empty_body)
+    if hasattr(shell, "kernel"):
+        assist(shell.kernel, _UserVariables(shell))
     later = ["knok_lab.runtime.on_host", "numpy.random"]
     later = ["knok_lab.views.widget", *later] if hasattr(shell, "kernel") else later
     threading.Thread(target=lambda: list(map(importlib.import_module, later)), daemon=True).start()

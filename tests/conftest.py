@@ -2,6 +2,7 @@ import os
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from lab import Lab, find_browser, open_browser, start_server
 from traitlets.config import Config
 
 from knok_lab.workers import compiler_worker
@@ -62,3 +63,26 @@ def snapshot(request):
         assert text == path.read_text(encoding="utf-8")
 
     return compare
+
+
+@pytest.fixture(scope="module")
+def server_and_browser(tmp_path_factory):
+    if not find_browser() and "CI" not in os.environ:
+        pytest.skip("Chromium is not installed")
+    with start_server(tmp_path_factory.mktemp("lab")) as server, open_browser() as browser:
+        yield server, browser
+
+
+@pytest.fixture
+def lab(server_and_browser, request):
+    """SCREENSHOTS=folder keeps a picture of how each test ends."""
+    server, browser = server_and_browser
+    page = browser.new_page(viewport={"width": 1180, "height": 1400})
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error.stack or ""))
+    yield Lab(server, page)
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{request.node.name}.png")
+    page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
+    page.close()
+    assert not [stack for stack in errors if "knok" in stack or "blob:" in stack]

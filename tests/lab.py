@@ -19,7 +19,9 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # every cell stays in the page
 }
 
-expect.set_options(timeout=60_000)
+LAYER = "%%knok_graph\ndef layer(x: f32[8, 16], w: f32[16, 4]):\n    h = x @ w\n    return relu(h)"
+
+expect.set_options(timeout=int(os.environ.get("QUICK",60_000)))
 
 
 def find_browser():
@@ -78,10 +80,20 @@ class Lab:
 
     def open(self, name):
         self.page.goto(f"{self.server['url']}lab/tree/{name}?reset&token={self.server['token']}")
+        self.wait_for_kernel()
+        self.command("application:toggle-left-area")
+
+    def wait_for_kernel(self):
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
-        self.command("application:toggle-left-area")
+
+    def open_untrusted(self, name):
+        notebook = nbformat.read(self.folder / name, 4)
+        notebook.cells[0].source += "  # edited elsewhere, so the signature no longer fits"
+        nbformat.write(notebook, self.folder / f"untrusted-{name}")
+        self.open(f"untrusted-{name}")
+        assert not self.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
 
     def create(self, name, *cells):
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -100,3 +112,12 @@ class Lab:
 
     def stop_kernel(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+
+
+def open_tab(card, name):
+    card.get_by_role("tab", name=name).click()
+
+
+def lower_to(card, stage):
+    open_tab(card, "MLIR")
+    card.get_by_role("button", name=stage, exact=True).click()

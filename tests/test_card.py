@@ -57,7 +57,7 @@ def test_names_stay_text_in_mlir_and_html():
     graph = kl.graph(function)
     card = finished_card(graph)
     assert card.status == "matches reference" and '@"gr\\C3\\B6\\C3\\9Fe\\22(<i>"' in card.mlir
-    for markup in (as_html(card), as_page(card, {})):
+    for markup in (as_html(card), as_page(card)):
         assert "<i>" not in markup and "<img src=x" not in markup
 
 
@@ -65,7 +65,7 @@ def test_every_stage_has_a_picture_of_its_own_ops(notebook):
     notebook.graph("def g(x: f32[4, 4]):\n    return relu(x @ x)")
     job = notebook["g"].job({}, {})
     for stage, op in (("input", "linalg.matmul"), ("flow", "flow.dispatch"), ("vm", "vm.call")):
-        assert op in [lines[0] for lines in boxes(job.stage(stage)["svg"])]
+        assert op in [lines[0] for lines in boxes(job.explorer.answer(f"picture/{stage}")["svg"])]
 
 
 def test_weights_and_large_results_are_not_saved_with_the_card():
@@ -83,4 +83,4 @@ def test_a_saved_page_loads_nothing_from_the_network(notebook, tmp_path):
     notebook.graph("def g(x: f32[4]):\n    return -x")
     notebook["g"].save_html(tmp_path / "g.html")
     page = (tmp_path / "g.html").read_text(encoding="utf-8")
-    assert "vm.module" in page and not re.search(r"(src|href)=\W*http", page)
+    assert '"text/vm"' in page and not re.search(r"(src|href)=\W*http", page)

@@ -13,6 +13,7 @@ from helpers import graph_for, normal
 
 import knok_lab as kl
 from knok_lab.compiler import cache, program
+from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
 from knok_lab.workers import compiler_worker
 
@@ -32,7 +33,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_every_stage_is_mlir_of_its_own():
-    texts = {stage: fresh().mlir(stage) for stage in program.STAGES}
+    texts = {stage: fresh().mlir(stage) for stage in STAGES}
     marks = {"input": "linalg.generic", "flow": "flow.dispatch", "stream": "stream.cmd.execute"}
     marks |= {"executable-targets": "llvm.func", "hal": "hal.command_buffer", "vm": "vm.module"}
     assert all(mark in texts[stage] for stage, mark in marks.items())

@@ -202,3 +202,24 @@ def test_a_loop_of_steps_copies_nothing_and_keeps_memory_flat(monkeypatch):
     means = [decay(weights, x) for _ in range(10_000)]
     assert psutil.Process().memory_info().rss - before < 10_000 * 400  # the list, and no more
     assert means[-1] == pytest.approx(1, 1e-3)
+
+
+@pytest.mark.parametrize("inline", [True, False])
+@pytest.mark.parametrize("in_loop", [True, False])
+def test_a_range_error_names_the_call_that_failed(inline, in_loop):
+    @kl.graph(inline=inline)
+    def look_up(table: kl.f32[4], place: kl.i32):
+        if in_loop:
+            return kl.fori_loop(0, 2, lambda _, total: total + table[place], table[0])
+        return table[place]
+
+    @kl.graph
+    def both(table: kl.f32[4], a: kl.i32, b: kl.i32, c: kl.i32):
+        return look_up(table, a, name="first") + table[b] + look_up(table, c, name="second")
+
+    for call in (both, both.reference):
+        for places, name in (((9, 0, 9), "first"), ((0, 9, 9), ""), ((0, 0, 9), "second")):
+            with pytest.raises(kl.RangeError) as caught:
+                call(np.ones(4), *places)
+            assert "".join(span.call_name for span in caught.value.path) == name
+            assert f"({name})" in str(caught.value) or not name

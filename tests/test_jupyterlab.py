@@ -1,38 +1,14 @@
-"""The card in real JupyterLab. SCREENSHOTS=folder keeps pictures of it."""
+"""The card and the shipped notebooks in real JupyterLab."""
 
-import os
 import re
 
-import nbformat
 import pytest
 from helpers import needs_vulkan
-from lab import Lab, find_browser, open_browser, start_server
+from lab import LAYER, lower_to
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 from test_compiler import SLOW
 from test_models import BLOCK
-
-pytestmark = pytest.mark.skipif(
-    not find_browser() and "CI" not in os.environ, reason="Chromium is not installed"
-)
-
-LAYER = "%%knok_graph\ndef layer(x: f32[8, 16], w: f32[16, 4]):\n    h = x @ w\n    return relu(h)"
-
-
-@pytest.fixture(scope="module")
-def server_and_browser(tmp_path_factory):
-    with start_server(tmp_path_factory.mktemp("lab")) as server, open_browser() as browser:
-        yield server, browser
-
-
-@pytest.fixture
-def lab(server_and_browser, request):
-    server, browser = server_and_browser
-    page = browser.new_page(viewport={"width": 1180, "height": 1400})
-    yield Lab(server, page)
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{request.node.name}.png")
-    page.close()
 
 
 def test_the_tour_runs_to_its_end(lab):
@@ -64,8 +40,7 @@ def test_the_live_card(lab):
     expect(card).to_contain_text("generated, standard normal")
     card.get_by_role("tab", name="Timing").click()
     expect(card).to_contain_text("than NumPy")
-    card.get_by_role("tab", name="MLIR").click()
-    card.get_by_label("Stage").select_option("hal")
+    lower_to(card, "hal")
     expect(card.locator(".knok-code")).to_contain_text("llvm-cpu")
     expect(card.locator("svg")).to_contain_text("hal.command_buffer")
 
@@ -78,7 +53,7 @@ def test_the_picture_comes_first_and_interrupt_keeps_the_kernel(lab):
     lab.create("slow.ipynb", "%load_ext knok_lab\nkept = 41", f"%%knok_graph\n{SLOW}", "kept + 1")
     lab.page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     expect(lab.cards).to_contain_text("compiling")
-    expect(lab.cards.locator("svg")).to_contain_text("sin")
+    expect(lab.cards.locator("svg")).to_contain_text("× ")
     lab.command("notebook:interrupt-kernel")
     expect(lab.cards).to_contain_text("interrupted")
     lab.page.locator(".jp-CodeCell .cm-content").last.click()
@@ -94,36 +69,30 @@ def expect_a_whole_saved_card(page):
     expect(page.get_by_text("model not found").locator("visible=true")).to_have_count(0)
 
 
-def test_a_saved_card_shows_after_a_restart_untrusted_and_through_nbconvert(lab):
+def test_a_saved_card_shows_through_nbconvert(lab):
     lab.create("saved.ipynb", "%load_ext knok_lab", LAYER)
     lab.command("notebook:run-all-cells")
     expect(lab.cards).to_contain_text("matches reference")
     lab.save()
-    lab.stop_kernel()
-    lab.open("saved.ipynb")
-    expect_a_whole_saved_card(lab.page)
-
-    notebook = nbformat.read(lab.folder / "saved.ipynb", 4)
-    notebook.cells[0].source += "  # edited elsewhere, so the signature no longer fits"
-    nbformat.write(notebook, lab.folder / "untrusted.ipynb")
-    lab.open("untrusted.ipynb")
-    assert not lab.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
-    expect_a_whole_saved_card(lab.page)
-
     page = lab.page.context.browser.new_page(offline=True)
-    page.set_content(HTMLExporter().from_notebook_node(notebook)[0])
+    page.set_content(HTMLExporter().from_filename(lab.folder / "saved.ipynb")[0])
     expect_a_whole_saved_card(page)
     page.close()
 
 
-def test_an_exported_page_is_explorable_offline(lab, notebook, tmp_path):
-    notebook.run(LAYER)
-    notebook["layer"].save_html(tmp_path / "layer.html")
-    lab.page.context.set_offline(True)
-    lab.page.goto((tmp_path / "layer.html").as_uri())
-    lab.cards.get_by_role("tab", name="MLIR").click()
-    lab.cards.get_by_label("Stage").select_option("flow")
+def test_without_the_extension_the_widget_works_and_a_saved_card_shows(lab):
+    lab.page.route("**/extensions/knok-lab/**", lambda route: route.abort())
+    lab.create("bare.ipynb", "%load_ext knok_lab", LAYER)
+    lab.command("notebook:run-all-cells")
+    lower_to(lab.cards, "flow")
     expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")
+    expect(lab.cards.get_by_title("Open in side panel")).to_be_hidden()
+    lab.save()
+    lab.stop_kernel()
+    lab.open("bare.ipynb")
+    expect_a_whole_saved_card(lab.page)
+    lab.open_untrusted("bare.ipynb")
+    expect_a_whole_saved_card(lab.page)
 
 
 def test_the_training_notebook_learns_and_shows_its_rewrites(lab):
@@ -145,9 +114,10 @@ def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_co
     card, state = lab.cards, lab.cards.locator(".knok-state")
     expect(state).to_contain_text("matches reference")
     card.get_by_role("tab", name="Assembly").click()
-    for target, code in (("cuda", ".entry"), ("hip", "s_endpgm"), ("metal", "kernel void")):
+    assembly = card.locator(".knok-sheet")
+    for target, code in (("cuda", ".entry"), ("hip", ".amdgcn_target"), ("metal", "kernel void")):
         card.get_by_label("Target").select_option(target)
-        expect(card.locator(".knok-code")).to_contain_text(code)
+        expect(assembly).to_contain_text(code)
     card.get_by_label("Target").select_option("vulkan")
     expect(state).to_contain_text(re.compile(r"matches reference.*s on "))
-    expect(card.locator(".knok-code")).to_contain_text("spirv.module")
+    expect(assembly).to_contain_text("spirv.module")

@@ -103,7 +103,7 @@ def check_results(
         if not verdict.passed and verdict.hurried:
             report.is_finished = False
             report.notes.append(f"Rounding may explain this. {function.name}.check() will tell.")
-        elif not verdict.passed and not report.faults:
+        elif not (verdict.passed or report.faults or instance.edited):
             report.faults += filter(None, [first_wrong(function, arguments, run)])
     _test_rules(report, instance, arguments)
     _note_non_finite(report, function, arguments, expected, is_thorough=budget == math.inf)

@@ -1,5 +1,6 @@
 """Chooses the inputs for a run that the user gave no arguments for."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from knok_lab.language import inputs
 from knok_lab.language.inputs import Recipe
 from knok_lab.language.signature import REQUIRED, Parameter, Signature, Sizes
 from knok_lab.primitives.evaluator import evaluate
+from knok_lab.runtime.instance import Instance
 
 DEFAULT_SIZE = 8
 _DEFAULT_INTEGER_BOUND = 10
@@ -135,3 +137,26 @@ def _stays_in_range(checks: Function, arrays: list[Array]) -> bool:
     except RangeError:
         return False
     return True
+
+
+class ShownInputs:
+    """A card's inputs. They are made again when needed, so that a live card holds no copies."""
+
+    def __init__(self, plan: Plan, instance: Instance) -> None:
+        self._plan, self._instance = plan, instance
+        self._first_checksums: dict[str, int] | None = None
+
+    def _checksums(self) -> dict[str, int]:
+        given = {item.parameter.name: item.given for item in self._plan.inputs}
+        arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
+        return {name: zlib.crc32(x.ravel("K").view(np.uint8).data) for name, x in arrays.items()}
+
+    def build(self) -> tuple[list[Array], list[Input]]:
+        self._first_checksums = self._first_checksums or self._checksums()
+        return build_inputs(self._plan, self._instance.flat)
+
+    def again(self) -> tuple[list[Array], str]:
+        """The arrays, and a remark if the user has written to one since they were first built."""
+        arrays, now = self.build()[0], self._checksums()
+        changed = [name for name, old in (self._first_checksums or {}).items() if now[name] != old]
+        return arrays, f"{', '.join(changed)} changed after the cell ran." * bool(changed)

@@ -48,7 +48,7 @@ def _trials(function: Function, given: Sequence[Array]) -> Iterator[tuple[str, l
 def first_unsound(function: Function, rules: Sequence[Rule], given: Sequence[Array]) -> Flaw | None:
     for rule in rules:
         steps: list[Step] = []
-        before, function = inline(function), apply_rule(function, rule, steps)
+        before, function = inline(function), apply_rule(function, rule, steps)[0]
         fired = [step for step in steps if step.rule == rule_name(rule)]
         for title, arguments in _trials(before, given) if fired else ():
             try:

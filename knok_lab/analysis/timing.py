@@ -57,6 +57,7 @@ class Timing:
 def time_compiled(
     instance: Instance, arguments: Sequence[Array], budget: float, first: float | None = None
 ) -> Timing:
+    instance.vet(arguments)
     executable, target = instance.load(), instance.target
     if target.is_host:
         return Timing(target.name, measure(lambda: instance.call(arguments), budget, first))

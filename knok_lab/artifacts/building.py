@@ -6,6 +6,7 @@ from dataclasses import replace
 from knok_lab.artifacts.artifact import Artifact, Variant
 from knok_lab.compiler.binary import iree_version
 from knok_lab.compiler.program import Program
+from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
 from knok_lab.compiler.tuning import PORTABLE_FLAGS
 from knok_lab.hardware import processor
@@ -56,13 +57,14 @@ def rebuild(variant: Variant) -> Variant:
     flags = (*target.flags, *(flag for flag in variant.compile_flags if flag in PORTABLE_FLAGS))
     options = Options(target.kind.backend, retiles=False)
     try:
-        bytecode, features = compiler_worker.call("compile_module", variant.mlir, flags, options)
+        source = StageText("input", variant.mlir)
+        bytecode, report = compiler_worker.call("compile_module", source, flags, options)
     except WorkerFailure as failure:
         raise ArtifactError(
             f"{variant.binary.name} was built with IREE {variant.iree_version} for another setup, "
             "and could not be built again here",
             failure.log.strip().partition("\n")[0][:300],
         ) from None
-    sets = processor.instruction_sets(features)
+    sets = processor.instruction_sets(report["features"])
     binary = replace(variant.binary, bytecode=bytecode, arch=target.arch, instruction_sets=sets)
     return replace(variant, compile_flags=flags, iree_version=iree_version(), binary=binary)

@@ -1,25 +1,15 @@
 """Writes a folder that repeats one run with IREE's own tools."""
 
-import io
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
-from knok_lab.compiler.binary import CONFIGURED, ENTRY, iree_version
+from knok_lab.compiler.binary import iree_version
+from knok_lab.compiler.stages import CONFIGURED, position
 from knok_lab.ir.errors import KnokError
-from knok_lab.ir.types import Array, as_dtype, bf16
+from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
-
-
-def _array_file(stem: str, array: Array) -> tuple[str, bytes, str]:
-    """A file's name and content, and how IREE's tools refer to it. `.npy` has no bf16."""
-    if as_dtype(array.dtype) is bf16:
-        type = "x".join([*map(str, array.shape), "bf16"])
-        return f"{stem}.bin", array.tobytes(), f"{type}=@{stem}.bin"
-    np.save(content := io.BytesIO(), np.asarray(array, order="C"))
-    return f"{stem}.npy", content.getvalue(), f"@{stem}.npy"
+from knok_lab.runtime.tools import array_file
 
 
 def _command(*words: str) -> str:
@@ -32,10 +22,11 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     program = instance.program
     given = [array for array in (*arguments, *program.weights) if array.size]
     expected = [array for array in instance.reference(arguments) if array.size]
-    inputs = [_array_file(f"input{number}", array) for number, array in enumerate(given)]
-    outputs = [_array_file(f"expected{number}", array) for number, array in enumerate(expected)]
+    inputs = [array_file(f"input{number}", array) for number, array in enumerate(given)]
+    outputs = [array_file(f"expected{number}", array) for number, array in enumerate(expected)]
     destinations = [name.replace("expected", "output") for name, _, _ in outputs]
     destinations += ["status.npy"] * bool(program.binary.checks)
+    stage = max(CONFIGURED, instance.edited.stage if instance.edited else "input", key=position)
     script = [
         f"#!/bin/sh\n# For IREE {iree_version()}. The expected files come from NumPy.",
         'set -e\ncd "$(dirname "$0")"',
@@ -44,7 +35,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         _command(
             "iree-compile",
             "configured.mlir",
-            f"--compile-from={CONFIGURED}",
+            f"--compile-from={stage}",
             *program.flags,
             "-o=module.vmfb",
         ),
@@ -52,14 +43,13 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
             "iree-run-module",
             "--module=module.vmfb",
             f"--device={instance.target.kind.drivers[0]}",
-            f"--function={ENTRY}",
             *(f"--input={reference}" for _, _, reference in inputs),
             *(f"--output=@{name}" for name in destinations),
         ),
     ]
     files = {name: content for name, content, _ in (*inputs, *outputs)} | {
         "input.mlir": program.source("input").encode(),
-        "configured.mlir": program.source(CONFIGURED).encode(),
+        "configured.mlir": program.source(stage).encode(),
         "module.vmfb": program.binary.bytecode,
         "run.sh": ("\n\n".join(script) + "\n").encode(),
     }

@@ -7,9 +7,11 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from knok_lab.card.job import Job
+from knok_lab.card.keeping import OPENED_BYTES, keep_everything
 from knok_lab.compiler.targets import find_target
 from knok_lab.ir.errors import KnokError
-from knok_lab.views.card import MIME_TYPE, Card, as_document, as_html, as_text
+from knok_lab.language.sites import describe_exception
+from knok_lab.views.card import MIME_TYPE, Card, as_document, as_html, as_text, pack
 
 if TYPE_CHECKING:
     from knok_lab.views.widget import CardWidget
@@ -58,23 +60,37 @@ class _NotebookCard:
             self.update()
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Whatever goes wrong is for the card to show, since no cell is running."""
         try:
-            if "stage" in request:
-                return self.job.stage(request["stage"])
-            if "rewrite" in request:
-                return self.job.rewrite(request["rewrite"])
-            instance = replace(self.job.instance, target=find_target(request["target"]))
-            self.job = replace(self.job, instance=instance)
-            self.card = self.job.draw()
-            self.update()
-            self.complete()
-        except (KnokError, KeyboardInterrupt) as error:
-            message = error.report() if isinstance(error, KnokError) else "Interrupted."
+            if "question" in request:
+                return {"answer": self._look_up(request["question"])}
+            if "target" in request:
+                self._retarget(request["target"])
+            else:
+                keep_everything(self.card, self.job.explorer)
+                self.update()
+        except (Exception, KeyboardInterrupt) as error:
+            message = error.report() if isinstance(error, KnokError) else describe_exception(error)
             if "target" in request:
                 self.card.error = message
                 self.update()
             return {"error": message}
         return {}
+
+    def _look_up(self, question: str) -> str:
+        card = self.card  # the target may change meanwhile
+        packed = pack(self.job.explorer.answer(question))
+        if len(packed) + sum(map(len, card.answers.values())) <= OPENED_BYTES:
+            card.answers[question] = packed
+            self.handle.update(_bundle(self.card), raw=True)
+        return packed
+
+    def _retarget(self, name: str) -> None:
+        instance = replace(self.job.instance, target=find_target(name))
+        self.job = replace(self.job, instance=instance)
+        self.card = self.job.draw()
+        self.update()
+        self.complete()
 
 
 def show_job(job: Job) -> Any:

@@ -3,15 +3,14 @@
 from pathlib import Path
 
 from knok_lab.card.job import Job
-from knok_lab.compiler.program import STAGES
+from knok_lab.card.keeping import keep_everything
 from knok_lab.ir.errors import KnokError
 from knok_lab.views.card import Card, as_page
 
 
 def save_page(job: Job, card: Card, path: Path) -> None:
-    stages = {stage: job.stage(stage) for stage in (*STAGES, "assembly")}
-    rewrites = [job.rewrite(number) for number in range(len(card.rewrites))]
-    page = as_page(card, {"stages": stages, "rewrites": rewrites})
+    keep_everything(card, job.explorer)
+    page = as_page(card)
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:

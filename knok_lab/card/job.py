@@ -4,21 +4,22 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from knok_lab.analysis.check import MEMORY_COPIES, check_results
-from knok_lab.analysis.shown_inputs import Plan, build_inputs
+from knok_lab.analysis.shown_inputs import Plan, ShownInputs, build_inputs
 from knok_lab.analysis.timing import time_compiled
-from knok_lab.ir.errors import KnokError, LimitError, TargetError
+from knok_lab.card.explorer import Explorer
+from knok_lab.card.keeping import keep, keep_cheap_views
+from knok_lab.compiler.targets import KINDS
+from knok_lab.ir.errors import KnokError, LimitError
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.printer import format_head
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.views.card import Card, Shown
-from knok_lab.views.layout import to_svg
-from knok_lab.views.pictures import dataflow_picture, graph_picture
-from knok_lab.views.rewrites import Rewrite, rewrites_of
 from knok_lab.views.tensors import TensorView
 
 _RUN_BUDGET = 0.03
@@ -68,15 +69,24 @@ class Job:
     trace_seconds: float
     runs: bool = True
     view: str = "graph"
+    is_pictured: bool = True
 
-    def draw(self, *, pictured: bool = True) -> Card:
-        function = self.instance.function
-        picture = graph_picture(function) if pictured else None
-        svg, tips = (to_svg(picture.dot), picture.tips) if picture else ("", {})
-        target = self.instance.target.name
-        card = Card(
-            _signature(function, self.plan), target, format_head(function), svg, tips, self.view
-        )
+    @cached_property
+    def _inputs(self) -> ShownInputs:
+        return ShownInputs(self.plan, self.instance)
+
+    @cached_property
+    def explorer(self) -> Explorer:
+        spans = [item.parameter.span for item in self.plan.inputs]
+        return Explorer(self.instance, spans, self._inputs.again)
+
+    def draw(self) -> Card:
+        function, target = self.instance.function, self.instance.target.name
+        targets = list(dict.fromkeys([*(() if self.instance.edited else KINDS), target]))
+        signature = _signature(function, self.plan)
+        card = Card(signature, target, format_head(function), "", targets, self.view)
+        if self.is_pictured:
+            card.svg = keep(card, self.explorer, "graph")["svg"]
         card.steps.append(("trace", format_seconds(self.trace_seconds)))
         card.device = self.instance.target.device
         card.notes += filter(None, [self.instance.target.note])
@@ -89,25 +99,30 @@ class Job:
 
     def complete(self, card: Card, update: Callable[[], None] = lambda: None) -> Any:
         """Fill in the card, and give the graph's result. A failure is marked on it and raised."""
+        obstacle = self.instance.target.obstacle
         try:
             if self.runs:
                 self.instance.require_memory("running", input_copies=2)
             self._compile(card)
-            if not self.runs:
-                card.status = "compiled, not run"
-                return None
-            card.status = "compiled, cannot run here"
-            self.instance.load()
-            card.status = "running"
-            update()
-            return self._run(card)
+            result = None
+            if self.runs and not obstacle:
+                card.status = "running"
+                if self.instance.program.binary.seconds > _RUN_BUDGET:
+                    update()  # the browser's drawing would slow a short run that is being timed
+                result = self._run(card)
+            else:
+                card.status = "compiled, cannot run here" if self.runs else "compiled, not run"
+            if self.is_pictured:
+                keep_cheap_views(card, self.explorer)
         except (KnokError, KeyboardInterrupt) as error:
-            if not (isinstance(error, TargetError) and card.status.startswith("compiled")):
-                card.status = "failed" if isinstance(error, KnokError) else "interrupted"
-                card.tone = "bad"
+            card.status = "failed" if isinstance(error, KnokError) else "interrupted"
+            card.tone = "bad"
             raise
         finally:
             card.is_busy = False
+        if self.runs and obstacle:
+            self.instance.load()  # which says what is missing
+        return result
 
     def run_quietly(self) -> Any:
         self.instance.require_memory("running", input_copies=2)
@@ -115,15 +130,17 @@ class Job:
         return _returned(self.instance.function, results)
 
     def _compile(self, card: Card) -> None:
-        card.rewrites = [rewrite.heading for rewrite in self._rewrites]
-        card.mlir = self.instance.program.stage("input")["text"]
+        card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
+        card.mlir = self.instance.program.describe("input")["text"]
         module = self.instance.program.module
         cached = " (from the cache)" if module.was_cached else ""
         card.steps.append(("compile", format_seconds(module.seconds) + cached))
 
     def _run(self, card: Card) -> Any:
         instance = self.instance
-        arguments, inputs = build_inputs(self.plan, instance.flat)
+        arguments, inputs = self._inputs.build()
+        instance.vet(arguments)
+        instance.load()
         pairs = zip(inputs, instance.function.parameters, strict=True)
         card.inputs = [(item.parameter.name, str(value.type), item.source) for item, value in pairs]
         results, first = _timed(lambda: instance.run(arguments))
@@ -147,19 +164,3 @@ class Job:
         report = check_results(self.instance, arguments, expected, results, _CHECK_BUDGET)
         card.status, card.tone = report.verdict, "good" if report.passed else "bad"
         card.notes += report.details
-
-    @property
-    def _rewrites(self) -> list[Rewrite]:
-        return rewrites_of(self.instance.baseline.function, self.instance.optimized)
-
-    def rewrite(self, number: int) -> dict[str, Any]:
-        return self._rewrites[number].pictures()
-
-    def stage(self, name: str) -> dict[str, str]:
-        if name == "assembly":
-            return {"text": self.instance.program.assembly(), "svg": ""}
-        described = self.instance.program.stage(name)
-        return {
-            "text": described["text"],
-            "svg": to_svg(dataflow_picture(described["dataflow"]).dot),
-        }

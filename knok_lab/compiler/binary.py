@@ -11,7 +11,6 @@ from knok_lab.ir.source import Span
 from knok_lab.ir.types import Array, TensorType
 
 ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
-CONFIGURED = "executable-configurations"  # the phase after which kernels are checked and retiled
 
 
 @cache

@@ -1,110 +1,140 @@
-"""What runs inside the compiler's worker process. Its command-line arguments are IREE flags."""
+"""What runs inside the compiler's worker process. Its command-line arguments are IREE flags.
 
-import ctypes
-import io
+Each job gives bytes or text, which the cache can hold.
+"""
+
 import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.api import Output, Session, Source, ctypes_dl
+from iree.compiler.api import ctypes_dl
 
-from knok_lab.compiler.binary import CONFIGURED
+from knok_lab.compiler.passes import Pass, changing_passes
+from knok_lab.compiler.pipeline import Pipeline
+from knok_lab.compiler.stages import CONFIGURED, STAGES, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.lowering.dataflow import dataflow
-from knok_lab.lowering.kernels import cpu_features, inside, require_sound
-from knok_lab.lowering.listing import kernel_assembly
-from knok_lab.lowering.module import build_module
+from knok_lab.lowering.listing import cpu_lines, gpu_lines
+from knok_lab.lowering.locations import line_places, simplify_for_llvm
 from knok_lab.lowering.tiles import retile
+from knok_lab.lowering.walking import inside
+
+Source = Function | StageText
 
 # Some flags can only be set once for a whole process, so a user's flags get a process of their own.
-if sys.argv[2:]:
-    ctypes_dl._initializeGlobalCL("iree-compile", *sys.argv[2:])
+_OWN_FLAGS = sys.argv[2:]
+if _OWN_FLAGS:
+    ctypes_dl._initializeGlobalCL("iree-compile", *_OWN_FLAGS)
 
-_set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
-_set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
-_set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
+_DUMPING = (
+    *("--mlir-print-ir-before-all", "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"),
+    *("--mlir-disable-threading", "--mlir-print-local-scope"),
+    *("--mlir-elide-elementsattrs-if-larger=64", "--mlir-elide-resource-strings-if-larger=64"),
+)
 
-_PHASES_WITH_KERNELS = (CONFIGURED, "executable-targets", "hal", "vm")
-
-_context = ir.Context()
-
-
-def _bytecode(module: Any) -> bytes:
-    module.operation.write_bytecode(serialized := io.BytesIO())
-    return serialized.getvalue()
+ir.Context().__enter__()
+ir.Location.unknown().__enter__()
 
 
-def _run_iree(module: Any, flags: Sequence[str], after: str, last: str) -> bytes:
-    """IREE bytecode after the phase `end`, and MLIR bytecode, with locations, after the others."""
-    with Session() as session, Output.open_membuffer() as output:
-        session.set_flags(*flags)
-        invocation = session.invocation()
-        invocation.enable_console_diagnostics()
-        _set_first_phase(invocation._inv_p, after.encode())
-        _set_last_phase(invocation._inv_p, last.encode())
-        source = Source.wrap_buffer(session, _bytecode(module))
-        if not (invocation.parse_source(source) and invocation.execute()):
-            raise RuntimeError("IREE could not compile the module")
-        (invocation.output_vm_bytecode if last == "end" else invocation.output_ir_bytecode)(output)
-        return bytes(output.map_memory())
+def compile_module(source: Source, flags: Sequence[str], options: Options) -> tuple[bytes, Any]:
+    """IREE's bytecode, and the report on its kernels."""
+    pipeline = Pipeline(source, flags, options)
+    return pipeline.finish(), pipeline.report
 
 
-def _configured(module: Any, flags: Sequence[str], options: Options) -> Any:
-    module = ir.Module.parse(_run_iree(module, flags, "start", CONFIGURED))
-    require_sound(module)
-    if options.retiles:
+def print_stage(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
+    """The text, and the same with locations."""
+    return json.dumps(_texts(Pipeline(source, flags, options).advance(stage)))
+
+
+def _texts(module: Any) -> list[str]:
+    return [str(module), module.operation.get_asm(enable_debug_info=True)]
+
+
+def describe_stage(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
+    """The `text`, each line's number among the `places`, and the `dataflow`."""
+    module = Pipeline(source, flags, options).advance(stage)
+    text = str(module)
+    numbers: dict[Any, int] = {}
+    lines = [numbers.setdefault(place, len(numbers)) for place in line_places(module, text)]
+    walk = dataflow(module.operation)
+    return json.dumps({"text": text, "lines": lines, "places": list(numbers), "dataflow": walk})
+
+
+def list_passes(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
+    """The flags that dump passes hold for a whole process, so this starts `iree-compile`."""
+    from iree.compiler.tools.binaries import find_tool
+
+    pipeline = Pipeline(source, flags, options)
+    pipeline.advance(STAGES[position(stage) - 1])
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "stage.mlirbc")).write_bytes(pipeline.serialized())
+        phases = f"--compile-from={pipeline.phase}", f"--compile-to={stage}"
+        command = [find_tool("iree-compile"), str(path), *phases, *flags, *_OWN_FLAGS, *_DUMPING]
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+        ) as process:
+            passes = changing_passes(process.stderr or ())
+    if process.returncode and not passes:
+        pipeline.advance(stage)  # which says why it fails
+    if stage == CONFIGURED and options.retiles and not process.returncode:
+        module = pipeline.advance(stage, retiles=False)
+        before = module.operation.get_asm(use_local_scope=True)
         retile(module)
-    return module
+        after = module.operation.get_asm(use_local_scope=True)
+        passes += filter(None, [Pass.of("knok-lab's tile sizes", "", before, after)])
+    return json.dumps(list(map(astuple, passes)))
 
 
-def _at_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> Any:
-    module = build_module(function, options)
-    if stage in _PHASES_WITH_KERNELS:
-        module = _configured(module, flags, options)
-    if stage not in ("input", CONFIGURED):
-        after = CONFIGURED if stage in _PHASES_WITH_KERNELS else "start"
-        module = ir.Module.parse(_run_iree(module, flags, after, stage))
-    return module
-
-
-def compile_module(
-    source: Function | str, flags: Sequence[str], options: Options
-) -> tuple[bytes, list[str]]:
-    """IREE bytecode for a function or for MLIR text, and the CPU features that it may use."""
-    with _context:
-        module = (
-            ir.Module.parse(source) if isinstance(source, str) else build_module(source, options)
-        )
-        module = _configured(module, flags, options)
-        return _run_iree(module, flags, CONFIGURED, "end"), cpu_features(module)
-
-
-def print_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> str:
-    with _context:
-        return str(_at_stage(function, flags, options, stage))
-
-
-def describe_stage(function: Function, flags: Sequence[str], options: Options, stage: str) -> str:
-    with _context:
-        module = _at_stage(function, flags, options, stage)
-        return json.dumps({"text": str(module), "dataflow": dataflow(module.operation)})
-
-
-def dump_code(function: Function, flags: Sequence[str], options: Options, suffix: str) -> str:
-    """A target with no `suffix` keeps its code as MLIR."""
-    with _context, tempfile.TemporaryDirectory() as folder:
+def dump_code(source: Source, flags: Sequence[str], options: Options, suffix: str) -> str:
+    """Lines as in `listing.py`. A target with no `suffix` keeps its code as MLIR."""
+    pipeline = Pipeline(source, flags, options)
+    simplify_for_llvm(pipeline.advance(CONFIGURED).operation)
+    with tempfile.TemporaryDirectory() as folder:
         if suffix:
-            dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
-            dump_binaries = f"--iree-hal-dump-executable-binaries-to={folder}"
-            _at_stage(function, [*flags, dump, dump_binaries], options, "hal")
+            kinds = "intermediates", "binaries"
+            pipeline.flags = [
+                *flags,
+                *(f"--iree-hal-dump-executable-{k}-to={folder}" for k in kinds),
+            ]
+            pipeline.advance("hal")
             parts = [path.read_text() for path in sorted(Path(folder).glob(f"*{suffix}"))]
         else:
-            module = _at_stage(function, flags, options, "executable-targets")
+            module = pipeline.advance("executable-targets")
             parts = [str(op) for op in inside(module.operation) if op.name == "hal.executable"]
-    parts = [kernel_assembly(text) for text in parts] if suffix == ".s" else parts
-    return "\n".join(parts) or "// There are no kernels: this graph only copies and fills memory."
+    read = cpu_lines if suffix == ".s" else gpu_lines
+    return json.dumps([line for part in parts for line in read(part)])
+
+
+def change_stage(text: str, pipeline: str, script: str) -> dict[str, Any]:
+    """The `texts` after a pass pipeline or a script, or an `error` and what it is `in`."""
+    from iree.compiler.dialects.transform import interpreter
+    from iree.compiler.passmanager import PassManager
+
+    doing = "text"
+    try:
+        module = ir.Module.parse(text)
+        if pipeline:
+            doing = "pipeline"
+            is_anchored = pipeline.lstrip().startswith("builtin.module(")
+            manager = PassManager.parse(pipeline if is_anchored else f"builtin.module({pipeline})")
+            manager.run(module.operation)
+        if script:
+            doing = "script"
+            library = ir.Module.parse(script)
+            sequences = [op for op in inside(library.operation) if op.name.endswith("sequence")]
+            mains = [op for op in sequences if "@__transform_main" in str(op).partition("(")[0]]
+            if not sequences:
+                raise ValueError("it has no transform.named_sequence")
+            interpreter.apply_named_sequence(module, (mains or sequences)[-1], library)
+        module.operation.verify()
+    except (ir.MLIRError, ValueError) as error:
+        return {"error": str(error), "in": doing}
+    return {"texts": _texts(module)}

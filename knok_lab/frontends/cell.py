@@ -27,6 +27,8 @@ from knok_lab.language.python_body import declares_tensors
 from knok_lab.language.tracer import holds_tensor
 from knok_lab.language.vocabulary import VOCABULARY
 
+BUILTINS = {**VOCABULARY, "grad": grad, "value_and_grad": value_and_grad, "graph": graph}
+
 _EXAMPLE = "A graph is a def with tensor types:\ndef layer(x: f32[4]):\n    return relu(x)"
 _cell_numbers = itertools.count(1)
 
@@ -159,9 +161,8 @@ def run_cell(
         is_graph = declares_tensors(made, annotations)
         return from_function(made, annotations, target, flags) if is_graph else made
 
-    transforms = {"grad": grad, "value_and_grad": value_and_grad}
     decorator = functools.partial(graph, target=target, flags=flags)
-    spaces = [{**VOCABULARY, **transforms, "graph": decorator}, vars(builtins)]
+    spaces = [{**BUILTINS, "graph": decorator}, vars(builtins)]
     if is_file and _imports_knok_lab(tree):  # a plain module, where `sum` is Python's
         spaces.reverse()
     scope = _Scope({"__knok_def__": define, "__knok_index__": _indexable}, notebook, *spaces)

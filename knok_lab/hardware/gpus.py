@@ -26,6 +26,7 @@ class Gpu:
     arch: str = ""
     is_software: bool = False
     abilities: vulkan.Abilities | None = None
+    path: str = ""  # how IREE's tools name it
 
     @property
     def label(self) -> str:
@@ -59,13 +60,13 @@ def best_vulkan(driver: Any) -> Gpu | None:
         facts = vulkan.parse_report(driver.dump_device_info(entry["device_id"]))
         if facts.get("feature_tier[vulkan-1.3]") == "supported":
             rank = 2 if facts["type"] == "cpu" else 0 if "discrete" in facts["type"] else 1
-            found.append((rank, entry["device_id"], facts))
+            found.append((rank, entry["device_id"], entry["path"], facts))
     if not found:
         return None
-    rank, device_id, facts = min(found, key=lambda candidate: candidate[:2])
+    rank, device_id, path, facts = min(found, key=lambda candidate: candidate[:2])
     name = facts["name"].partition(" (")[0]
     abilities = vulkan.abilities_of(facts)
-    return Gpu(name, device_id, abilities.description, rank == 2, abilities)
+    return Gpu(name, device_id, abilities.description, rank == 2, abilities, path)
 
 
 @cache
@@ -82,4 +83,4 @@ def find(driver_name: str) -> Gpu | None:
     if not entries:
         return None
     arch = {"cuda": _cuda_arch, "hip": hip_arch}.get(driver_name, str)()
-    return Gpu(entries[0]["name"], entries[0]["device_id"], arch)
+    return Gpu(entries[0]["name"], entries[0]["device_id"], arch, path=entries[0]["path"])

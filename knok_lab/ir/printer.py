@@ -41,22 +41,25 @@ def value_labels(function: Function, *, named: bool = True) -> dict[Value, str]:
     return labels
 
 
+def shown_attributes(node: Node) -> dict[str, Any]:
+    """Without the bodies, and without what the node's name and type already say."""
+    settings = node.attributes.items()
+    shown = {k: v for k, v in settings if k not in _IMPLIED and not isinstance(v, Function)}
+    return {key: value for key, value in shown.items() if (key, value) != ("inline", True)}
+
+
 def _lines(function: Function, named: bool, name_of: Callable[[Function], str]) -> list[str]:
     labels = value_labels(function, named=named)
 
     def declare(values: tuple[Value, ...]) -> str:
         return ", ".join(f"{labels[value]}: {value.type}" for value in values)
 
-    def attribute(key: str, value: Any) -> str:
-        return f"{key}={name_of(value) if isinstance(value, Function) else repr(value)}"
-
     def statement(node: Node) -> str:
-        attributes = dict(node.attributes)
-        if attributes.get("inline"):
-            del attributes["inline"]
-        head = f"call {name_of(attributes.pop('body'))}" if node.op == "call" else node.op
+        bodies = {k: name_of(v) for k, v in node.attributes.items() if isinstance(v, Function)}
+        head = f"call {bodies.pop('body')}" if node.op == "call" else node.op
         arguments = [labels[value] for value in node.operands]
-        arguments += [attribute(k, v) for k, v in attributes.items() if k not in _IMPLIED]
+        arguments += [f"{key}={name}" for key, name in bodies.items()]
+        arguments += [f"{key}={value!r}" for key, value in shown_attributes(node).items()]
         return f"  {declare(node.results)} = {head}({', '.join(arguments)})"
 
     returned = function.results[: len(function.results) - len(function.writes)]
@@ -86,19 +89,29 @@ def format_head(function: Function, most_nodes: int = 40) -> str:
     return "\n".join(line.strip() for line in lines)
 
 
-def format_function(function: Function) -> str:
-    """The function, followed by each distinct body that it uses."""
+def listing(function: Function) -> list[tuple[str, list[Node]]]:
+    """The lines of the function and of each distinct body that it uses, each with its nodes."""
     names = UniqueNames()
     titles: dict[tuple[str, str], str] = {}
-    queue = [(names.take(function.name), function)]
+    alike = {names.take(function.name): {function: None}}
+    queue = [(function.name, function)]
 
     def name_of(body: Function) -> str:
         key = body.name, digest(body)
         if key not in titles:
             titles[key] = names.take(body.name)
             queue.append((titles[key], body))
+        alike.setdefault(titles[key], {})[body] = None
         return titles[key]
 
-    return "\n\n".join(
-        f"graph {title}" + "\n".join(_lines(body, True, name_of)) for title, body in queue
-    )
+    parts = [(title, _lines(body, True, name_of)) for title, body in queue]
+    rows: list[tuple[str, list[Node]]] = []
+    for title, (head, *lines) in parts:
+        nodes = map(list, zip(*(body.nodes for body in alike[title]), strict=True))
+        rows += [("", []), (f"graph {title}{head}", [])]
+        rows += [(line, next(nodes, [])) for line in lines]
+    return rows[1:]
+
+
+def format_function(function: Function) -> str:
+    return "\n".join(line for line, _ in listing(function))

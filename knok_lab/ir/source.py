@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -95,3 +96,8 @@ class Origin:
     @property
     def span(self) -> Span | None:
         return self.path[0] if self.path else None
+
+
+def joined(inner: Sequence[Span], outer: Sequence[Span]) -> tuple[Span, ...]:
+    """The path of an op in a shared body, continued with that of one use of the body."""
+    return (*inner, *(span for span in outer if span not in inner))

@@ -6,7 +6,7 @@ import dis
 import itertools
 import os
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from types import CodeType, FrameType
 
@@ -53,13 +53,23 @@ class _Code:
         self.instructions = list(dis.get_instructions(code))
         self.offsets = [instruction.offset for instruction in self.instructions]
         self.sites: dict[int, tuple[Span, tuple[str, ...] | None]] = {}
+        self.turns: dict[int, Iterator[str]] = {}
+
+    def next_names(self, offset: int) -> tuple[str, ...] | None:
+        """In `q, k, v = x`, one instruction makes each of the three in turn."""
+        if offset in self.turns:
+            return tuple(filter(None, [next(self.turns[offset])]))
+        return self.sites[offset][1]
 
     def site(self, offset: int) -> tuple[Span, tuple[str, ...] | None]:
         """The running expression, and the names it is assigned to (None if it is returned)."""
         if offset not in self.sites:
             index = bisect.bisect_right(self.offsets, offset) - 1
             span = span_of(self.instructions[index], self.code, self.source)
-            self.sites[offset] = span, self._targets(index + 1)
+            is_unpacking = self.instructions[index].opname.startswith("UNPACK_")
+            self.sites[offset] = span, self._targets(index + (not is_unpacking))
+            if is_unpacking:
+                self.turns[offset] = itertools.cycle(self.sites[offset][1] or [""])
         return self.sites[offset]
 
     def _targets(self, start: int) -> tuple[str, ...] | None:
@@ -74,7 +84,8 @@ class _Code:
             if not stored_names(step):
                 break
             names += stored_names(step)
-        return tuple(names[: first.argval if unpacks else 1])
+        count = first.argval if unpacks else 1
+        return tuple(names[:count]) if len(names) >= count else ()
 
 
 class Sites:
@@ -104,9 +115,9 @@ class Sites:
         outermost = None
         while frame is not None and frame is not root:
             if not is_library(frame.f_code.co_filename):
-                span, targets = self._site(frame.f_code, frame.f_lasti)
-                path.append(span)
-                names = targets if names is None else names
+                path.append(self._site(frame.f_code, frame.f_lasti)[0])
+                if names is None:
+                    names = self._codes[id(frame.f_code)].next_names(frame.f_lasti)
                 outermost = frame
             frame = frame.f_back
         return tuple(path), names or (), outermost

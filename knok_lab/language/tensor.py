@@ -11,7 +11,7 @@ from knok_lab.ir.types import DType, Shape, TensorType
 # Every public op by name. The ops are written on Tensor, so its operators find them here.
 OPS: dict[str, Callable[..., Any]] = {}
 
-_METHODS = (
+METHODS = (
     *("all", "any", "argmax", "argmin", "astype", "clip", "cumsum", "diagonal", "dot", "flatten"),
     *("max", "mean", "min", "prod", "ptp", "ravel", "repeat", "round", "squeeze", "std", "sum"),
     *("swapaxes", "take", "trace", "unsqueeze", "var"),
@@ -156,12 +156,12 @@ class Tensor:
     copy = _unary("copy")
 
     def __getattr__(self, name: str) -> Callable[..., "Tensor"]:
-        if name in _METHODS:
+        if name in METHODS:
             return lambda *args, **kwargs: OPS[name](self, *args, **kwargs)
         if name in OPS:
             hint = f"Write {name}(x)."
         else:
-            hint = nearest(name, [*_METHODS, *(n for n in dir(Tensor) if n[0] != "_")])
+            hint = nearest(name, [*METHODS, *(n for n in dir(Tensor) if n[0] != "_")])
         raise AttributeError(f"a tensor has no attribute {name!r}. {hint}".strip())
 
     def __round__(self, decimals: int = 0) -> "Tensor":

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -49,3 +50,9 @@ VOCABULARY: dict[str, Any] = {
     "pi": math.pi,
     "newaxis": None,
 }
+
+
+def plain_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Without the annotations, which tell a user little."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([own.replace(annotation=own.empty) for own in parameters])

@@ -6,9 +6,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-
-def inside(op: Any) -> Iterator[Any]:
-    return (child.operation for region in op.regions for block in region for child in block)
+from knok_lab.lowering.walking import inside
 
 
 def kernels(op: Any) -> Iterator[Any]:

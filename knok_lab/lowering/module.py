@@ -19,6 +19,7 @@ from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering import control
 from knok_lab.lowering.elements import element_rules
 from knok_lab.lowering.fences import chain_ends, read_two_ways
+from knok_lab.lowering.locations import locate_implied_bodies
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
 from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy
@@ -64,25 +65,41 @@ class _Emitter:
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
-        self.status = [Lowered(_STATUS, number=_NO_FAULT)] * self.reports
+        self.status = self.no_fault = [Lowered(_STATUS, number=_NO_FAULT)] * self.reports
+        self.checks = 0  # so far in this function, those of its callees included
         self.names = UniqueNames()
-        self.callees: dict[Function, Any] = {}
+        self.callees: dict[Function, tuple[Any, int]] = {}
 
-    def define(self, function: Function, *, is_entry: bool) -> Any:
-        """A callee also takes the status so far."""
+    def define(self, function: Function, *, is_entry: bool) -> tuple[Any, int]:
+        """The `func.func`, and how many range checks a call of it makes."""
         inputs, outputs = _types(function.parameters), _types(function.results)
-        inputs += [_STATUS] * (self.reports and not is_entry)
-
-        def body(arguments: list[Lowered]) -> list[Lowered]:
-            count = len(function.parameters)
-            return self.inside(function, arguments[:count], arguments[count:] or self.status)
-
+        outer, self.checks = self.checks, 0
+        body = partial(self.inside, function, status=self.no_fault)
         with ir.InsertionPoint(self.module.body):
             name = self.names.take(function.name)
             op = control.define(name, inputs, outputs + [_STATUS] * self.reports, body)
         if not is_entry:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
-        return op
+        checks, self.checks = self.checks, outer
+        return op, checks
+
+    def _call(
+        self, body: Function, operands: list[Lowered], types: list[TensorType]
+    ) -> list[Lowered]:
+        """A callee numbers its checks from 1. Shifted, the number also tells which call failed."""
+        if body not in self.callees:
+            self.callees[body] = self.define(body, is_entry=False)
+        callee, checks = self.callees[body]
+        results, earlier = control.call(callee, operands, types), self.checks
+        self.checks += checks
+
+        def first_fault(so_far: Scalar, own: Scalar) -> Scalar:
+            return so_far.minimum(select(own < _NO_FAULT, own + earlier, _NO_FAULT))
+
+        if self.reports:
+            reads = [(self.status[0], ()), (results[-1], ())]
+            results[-1] = each(_STATUS, reads, first_fault) if checks else self.status[0]
+        return results
 
     def inside(
         self, body: Function, arguments: Sequence[Lowered], status: list[Lowered]
@@ -126,9 +143,7 @@ class _Emitter:
             return control.branch(operands[0], types, sides)
         body = node.attributes["body"]
         if node.op == "call":
-            if body not in self.callees:
-                self.callees[body] = self.define(body, is_entry=False)
-            return control.call(self.callees[body], operands + status, types)
+            return self._call(body, operands, types)
         carries, sequences, fixed = scan_parts(node, operands)
         count, carried = len(carries), len(carries) + self.reports
 
@@ -157,10 +172,11 @@ class _Emitter:
 
     def _require_range(self, node: Node, x: Lowered) -> Lowered:
         low, high = node.attributes["low"], node.attributes["high"]
+        self.checks += 1
 
         def note_fault(element: Scalar, first: Scalar) -> list[Scalar]:
             is_outside = (element < low) | (element > high)
-            return [first.minimum(select(is_outside, first.like(self.numbers[node]), _NO_FAULT))]
+            return [first.minimum(select(is_outside, first.like(self.checks), _NO_FAULT))]
 
         reads = [(x.stored(), range(x.rank))]
         so_far = Lowered(_STATUS, own_copy(self.status[0]))
@@ -176,5 +192,6 @@ def build_module(function: Function, options: Options) -> Any:
         if options.is_host:
             module.operation.attributes["stream.resources"] = ir.Attribute.parse(_HOST_RESOURCES)
         _Emitter(function, options, module).define(function, is_entry=True)
+    locate_implied_bodies(module.operation)
     module.operation.verify()
     return module

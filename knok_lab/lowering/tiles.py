@@ -4,15 +4,15 @@ It works on the module after `executable-configurations`, when the kernels are f
 applies only where its tiles divide the loops evenly; other kernels keep IREE's choice.
 """
 
-import json
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.kernels import inside, kernels
+from knok_lab.lowering.kernels import kernels
+from knok_lab.lowering.schedules import loop_nest, tile_levels
+from knok_lab.lowering.walking import inside
 
 _ATTRIBUTE = "lowering_config"
 _PARALLEL, _SUMMED, _SHARED = "vector_common_parallel", "vector_reduction", "distribution"
@@ -31,18 +31,8 @@ class _Nest:
 
     @classmethod
     def of(cls, op: Any) -> "_Nest":
-        levels = re.findall(r"(\w+) = (\[[\d, ]*\])", str(op.attributes[_ATTRIBUTE]))
-        nest = cls(op, [], [], {level: json.loads(sizes) for level, sizes in levels})
-        if "indexing_maps" in op.attributes:
-            maps = [item.value for item in op.attributes["indexing_maps"]]
-            nest.lengths = [0] * maps[0].n_dims
-            for operand, indexing in zip(op.operands, maps, strict=True):
-                loops = [getattr(index, "position", None) for index in indexing.results]
-                for loop, size in zip(loops, getattr(operand.type, "shape", ()), strict=True):
-                    if loop is not None:
-                        nest.lengths[loop] = size
-                nest.reads.append(loops)
-        return nest
+        loops = loop_nest(op) if "indexing_maps" in op.attributes else ([], [])
+        return cls(op, *loops, tile_levels(op))
 
     @property
     def summed(self) -> list[int]:

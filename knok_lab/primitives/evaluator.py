@@ -6,6 +6,7 @@ import numpy as np
 
 from knok_lab.ir.errors import KnokError
 from knok_lab.ir.nodes import Function, Node, scan_parts
+from knok_lab.ir.source import joined
 from knok_lab.ir.types import Array
 from knok_lab.primitives import PRIMITIVES
 
@@ -42,7 +43,8 @@ def _run(function: Function, arguments: Sequence[Array], apply: Apply) -> list[A
             else:
                 values[node.results[0]] = apply(node, operands)
         except KnokError as error:
-            raise error.at(node.origin.path) from None
+            error.path = joined(error.path, node.origin.path)
+            raise
         for value in dead:
             del values[value]
     return [values[result] for result in function.results]

@@ -53,7 +53,9 @@ class Executable:
             self._context = iree.VmContext(device.instance, [device.module, module])
         except (RuntimeError, ValueError, IndexError) as error:
             raise self._failure("load", error) from None
-        self._function = module.lookup_function(ENTRY)
+        # An edited stage may have kept the graph's own name.
+        self.entry = next((name for name in module.function_names if name[:2] != "__"), ENTRY)
+        self._function = module.lookup_function(self.entry)
         self._weights = [
             self._sender(TensorType(as_dtype(array.dtype), array.shape))(array)
             for array in binary.weights
@@ -103,6 +105,12 @@ class Executable:
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:
         """`arguments` are arrays and Variables that already have the parameters' types."""
         raise NotImplementedError
+
+    def result_types(self, arguments: Sequence[Any]) -> list[tuple[tuple[int, ...], int]]:
+        """The shape and the element code of what a call really gives."""
+        outputs = self._run(self._send(arguments))
+        views = (outputs.get_as_object(place, _BufferView) for place in range(len(outputs)))
+        return [(tuple(view.shape), int(view.element_type)) for view in views]
 
     def _failure(self, verb: str, error: Exception) -> KnokError:
         reason = "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)

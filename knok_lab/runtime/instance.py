@@ -1,14 +1,16 @@
 """One specialization of a graph on one target. Each stage is made when first needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from knok_lab.compiler.costs import peak_bytes, repays_threads
 from knok_lab.compiler.program import Program
+from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.errors import TargetError
 from knok_lab.ir.nodes import Function, Node
@@ -16,6 +18,7 @@ from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import detached, evaluate
 from knok_lab.runtime.calls import load
 from knok_lab.runtime.memory import ALWAYS_FITS, require_memory
+from knok_lab.runtime.trial import require_survival
 from knok_lab.transforms.optimizer import Optimized, optimize
 from knok_lab.transforms.rewriter import Rule, inline
 
@@ -31,6 +34,8 @@ class Instance:
     # If `function` came from `optimize`: what it was before, and the user's rules.
     written: Function | None = None
     rules: tuple[Rule, ...] = ()
+    edited: StageText | None = None
+    _has_survived: Event = field(default_factory=Event, init=False)
 
     @cached_property
     def flat(self) -> Function:
@@ -53,15 +58,26 @@ class Instance:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.optimized.function, self.target, self.flags)
+        return Program(self.optimized.function, self.target, self.flags, self.edited)
+
+    @cached_property
+    def driver(self) -> str:
+        target = self.target
+        if target.obstacle:
+            name = self.function.name
+            raise TargetError(f"cannot run {name} on {target.name} here", target.obstacle)
+        is_small = target.is_host and not repays_threads(self.program.function)
+        return "local-sync" if is_small else target.kind.drivers[0]
 
     @cached_property
     def executable(self) -> "Executable":
-        binary, target = self.program.binary, self.target
-        if target.obstacle:
-            raise TargetError(f"cannot run {binary.name} on {target.name} here", target.obstacle)
-        is_small = target.is_host and not repays_threads(self.program.function)
-        return load(binary, "local-sync" if is_small else target.kind.drivers[0])
+        return load(self.program.binary, self.driver)
+
+    def vet(self, arrays: Sequence[Any]) -> None:
+        """Before an edited module first runs here, it runs where a crash does no harm."""
+        if self.edited and not self._has_survived.is_set():
+            require_survival(self.program.binary, self.driver, list(map(np.asarray, arrays)))
+            self._has_survived.set()
 
     def load(self) -> "Executable":
         """Compile and load now, so that a timed call does not."""
@@ -80,6 +96,8 @@ class Instance:
         """On a GPU, the new values of written arguments stay there."""
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("running")
+        if self.edited:
+            self.vet(arrays)
         return self.executable(arrays)
 
     def run(self, arrays: Sequence[Any]) -> list[Array]:

@@ -16,7 +16,7 @@ from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 from knok_lab.primitives.terms import summed_terms
 from knok_lab.transforms import simplify
-from knok_lab.transforms.rewriter import Policy, Rule, rewrite
+from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
@@ -180,6 +180,6 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def legalize(function: Function, *, has_f64: bool) -> Function:
-    rules = (*RULES, widen_running_sums if has_f64 else tabulate_ranges)
-    return rewrite(function, Policy(rules, shares=True))
+def legalize(function: Function, *, has_f64: bool) -> tuple[Function, Lineage]:
+    policy = Policy((*RULES, widen_running_sums if has_f64 else tabulate_ranges), shares=True)
+    return rewrite(function, policy), policy.lineage

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.language.mistakes import user_errors
 from knok_lab.transforms import simplify, weights
-from knok_lab.transforms.rewriter import Policy, Rule, rewrite
+from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 from knok_lab.transforms.steps import Step
 
 RULES: tuple[Rule, ...] = (
@@ -28,6 +28,7 @@ _DEAD_CODE = "No result depends on these ops."
 class Optimized:
     function: Function
     steps: tuple[Step, ...]
+    lineages: tuple[Lineage, ...]  # one for each pass
 
 
 def optimize(function: Function, user_rules: Sequence[Rule] = ()) -> Optimized:
@@ -37,12 +38,15 @@ def optimize(function: Function, user_rules: Sequence[Rule] = ()) -> Optimized:
     dead = tuple(node for node in function.nodes if node not in needed)
     steps = [Step("dead_code", dead, explanation=_DEAD_CODE)] if dead else []
     function = replace(function, nodes=tuple(live))
+    lineages = []
     for rule in user_rules:
-        function = apply_rule(function, rule, steps)
-    return Optimized(rewrite(function, Policy(RULES, shares=True, steps=steps)), tuple(steps))
+        function, lineage = apply_rule(function, rule, steps)
+        lineages.append(lineage)
+    policy = Policy(RULES, shares=True, steps=steps)
+    return Optimized(rewrite(function, policy), tuple(steps), (*lineages, policy.lineage))
 
 
-def apply_rule(function: Function, rule: Rule, steps: list[Step]) -> Function:
+def apply_rule(function: Function, rule: Rule, steps: list[Step]) -> tuple[Function, Lineage]:
     """One pass of a user's rule. It sees composites whole, and never its own output."""
 
     def is_inlined_graph(call: Node) -> bool:
@@ -50,4 +54,4 @@ def apply_rule(function: Function, rule: Rule, steps: list[Step]) -> Function:
 
     policy = Policy([rule], is_inlined_graph, shares=True, revisits=False, steps=steps)
     with user_errors(lambda: iter(getattr(rule, "__builtins__", ()))):
-        return rewrite(function, policy)
+        return rewrite(function, policy), policy.lineage

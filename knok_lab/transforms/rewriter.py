@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from knok_lab.ir.errors import SourceError
-from knok_lab.ir.nodes import Function, Node
+from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import TensorType
 from knok_lab.language.tensor import Tensor
@@ -16,6 +16,12 @@ from knok_lab.transforms.steps import Step, rule_name
 # A rule is given each tensor in turn, and returns an equal one or None. It may use any op.
 Rule = Callable[[Tensor], Tensor | None]
 
+# A node of the function that was rewritten: the inlined calls that lead to it, and then itself,
+# each by its first result. A lineage gives the sites that each new node came from.
+Site = tuple[Value, ...]
+Lineage = dict[Value, list[Site]]
+
+_MOST_SITES = 64  # a chain of merges would otherwise be quadratic
 _INLINING = "A call is replaced by its body, so that rules can see across it."
 _SHARING = "An op that was already computed on the same operands is not computed again."
 
@@ -28,6 +34,7 @@ class Policy:
     revisits: bool = True  # whether rules see the nodes that rules make; they must then terminate
     steps: list[Step] = field(default_factory=list)
     bodies: dict[Function, Function] = field(default_factory=dict)
+    lineage: Lineage = field(default_factory=dict)
 
 
 class Rewriter(Trace):
@@ -39,6 +46,7 @@ class Rewriter(Trace):
         self._known: dict[Any, list[Tensor]] = {}
         self._merged: dict[Node, list[Origin]] = {}
         self._is_in_rule = False
+        self._site: Site = ()
 
     def emit(
         self,
@@ -53,6 +61,8 @@ class Rewriter(Trace):
             self.policy.steps.append(Step("inline", (node,), explanation=_INLINING))
             self.inlined.add(node)
             return self.replay(attributes["body"], operands, node.origin)
+        lineage = self.policy.lineage
+        lineage.update((value, [self._site]) for value in node.results[:1])
         if not self.policy.shares:
             return self._apply_rules(made)
         # repr tells 0.0 from -0.0, and makes NaN equal to itself.
@@ -61,7 +71,10 @@ class Rewriter(Trace):
         if key not in self._known:
             self._known[key] = self._apply_rules(made)
         elif op not in ("constant", "captured"):
-            self._record(Step("common_subexpression", (node,), (), self._known[key][0], _SHARING))
+            twin = self._known[key][0]
+            self._record(Step("common_subexpression", (node,), (), twin, _SHARING))
+            if twin.op == op:  # and not what a rule left in its place
+                lineage[twin.value].append(self._site)
         return self._known[key]
 
     def _apply_rules(self, made: list[Tensor]) -> list[Tensor]:
@@ -82,11 +95,18 @@ class Rewriter(Trace):
                         "A rule returns None, or a tensor of the type it was given.",
                         self.origin.path,
                     )
-                self._record(Step.of(rule, before, after, self.nodes[start:]))
+                self._record(step := Step.of(rule, before, after, self.nodes[start:]))
+                self._inherit(step)
                 return [after]
         finally:
             self._is_in_rule = was_in_rule
         return made
+
+    def _inherit(self, step: Step) -> None:
+        lineage = self.policy.lineage
+        sites = [site for node in step.removed for site in lineage.get(node.result, ())]
+        for node in step.added:
+            lineage[node.result] = list(dict.fromkeys(sites))[-_MOST_SITES:]
 
     def _record(self, step: Step) -> None:
         self.policy.steps.append(step)
@@ -103,7 +123,9 @@ class Rewriter(Trace):
         uses.update(function.results)
         self.uses.update({x: uses[p] - (caller is not None) for p, x in tensors.items()})
         origins: dict[Origin, Origin] = {}
+        call = self._site
         for node in function.nodes:
+            self._site = call + node.results[:1]
             if node.origin not in origins:
                 origins[node.origin] = _called_from(node.origin, caller)
             self.origin = origins[node.origin]
@@ -115,7 +137,7 @@ class Rewriter(Trace):
                 self.uses[tensor] += uses[value]
                 if value.name and tensor.node and not (tensor.value.name and node.op != "call"):
                     tensor.value.name = value.name
-        self.origin = caller
+        self.origin, self._site = caller, call
         results = [tensors[value] for value in function.results]
         self.uses.subtract(results if caller else ())
         return results

@@ -1,5 +1,7 @@
 """The card under a cell: what it holds, and its three forms (text, static HTML, a document)."""
 
+import base64
+import gzip
 import importlib.resources
 import json
 from dataclasses import dataclass, field
@@ -9,16 +11,17 @@ from typing import Any
 from markupsafe import Markup
 
 from knok_lab.analysis.timing import Timing
-from knok_lab.compiler.program import STAGES
-from knok_lab.compiler.targets import KINDS
 from knok_lab.runtime.timing import format_seconds
 from knok_lab.views.markup import FAINT, MONO, RULE, data_uri, facts, preformatted, tag
+from knok_lab.views.phases import TIMELINE
 
 FORMAT = 1
 MIME_TYPE = "application/vnd.knok-lab.card+json"
-VIEWS = ("graph", "rewrites", "mlir", "assembly", "result", "timing")
+VIEWS = (
+    *("graph", "rewrites", "mlir", "kernels", "assembly", "memory", "profile", "result", "timing"),
+)
 
-_MOST_MLIR_CHARACTERS = 30_000
+_MOST_MLIR_CHARACTERS = 12_000
 _TONES = {"good": "#008a63", "bad": "#d55e00", "plain": "inherit"}
 
 
@@ -38,7 +41,7 @@ class Card:
     target: str
     listing: str
     svg: str
-    tips: dict[int, str]
+    targets: list[str]  # those that the selector offers
     view: str = "graph"
     status: str = "compiling"
     tone: str = "plain"
@@ -52,12 +55,19 @@ class Card:
     timing: Timing | None = None
     error: str = ""
     device: str = ""
+    answers: dict[str, str] = field(default_factory=dict)  # by question, from `pack`
 
     @property
     def median(self) -> str:
         if self.timing is None:
             return ""
         return format_seconds(self.timing.median) + f" on {self.device}" * bool(self.device)
+
+
+def pack(answer: Any) -> str:
+    """MLIR and SVG shrink tenfold, which lets a notebook keep what was opened."""
+    text = json.dumps(answer, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
 def _timing_rows(card: Card) -> list[tuple[str, str]]:
@@ -162,15 +172,14 @@ def as_document(card: Card) -> dict[str, Any]:
         "format": FORMAT,
         "signature": card.signature,
         "target": card.target,
-        "targets": list(dict.fromkeys([*KINDS, card.target])),
+        "targets": card.targets,
         "view": card.view,
         "status": card.status,
         "tone": card.tone,
         "busy": card.is_busy,
         "median": card.median,
-        "graph": {"svg": card.svg, "tips": {str(box): tip for box, tip in card.tips.items()}},
-        "mlir": _saved_mlir(card),
-        "stages": list(STAGES),
+        "timeline": TIMELINE,
+        "answers": dict(card.answers),
         "rewrites": card.rewrites,
         "summaries": [f"{result.title}: {result.summary}" for result in card.results],
         "result": str(_result_panel(card)),
@@ -186,9 +195,9 @@ def asset(name: str) -> str:
     return importlib.resources.files("knok_lab.views").joinpath("static", name).read_text("utf-8")
 
 
-def as_page(card: Card, answers: dict[str, Any]) -> str:
+def as_page(card: Card) -> str:
     """One HTML file that needs no kernel and no network."""
-    data = json.dumps({"document": as_document(card), **answers}).replace("<", "\\u003c")
+    data = json.dumps(as_document(card)).replace("<", "\\u003c")
     head = Markup('<meta charset="utf-8"><meta name="viewport" content="width=device-width">')
     head += tag("title", card.signature) + tag("style", Markup(asset("card.css")))
     scripts = tag("script", Markup(data), id="knok-data", type="application/json")

@@ -10,6 +10,7 @@ _FONT = "Helvetica,Arial,sans-serif"
 _LONGEST_LINE = 44
 _FINE_LAYOUT_BOXES = 250
 _MOST_CROSSED_ROWS = 150
+_FIRST_ECHO = 1_000_000  # past any other id
 # fill and outline, from the Okabe-Ito palette, which colour-blind readers can tell apart
 _COLOURS = {
     "input": ("#e1f0fa", "#0072b2"),
@@ -17,6 +18,7 @@ _COLOURS = {
     "echo": ("#ffffff", "#d5dae0"),
     "op": ("#ffffff", "#8a94a0"),
     "call": ("#fdf1dc", "#d08c00"),
+    "repeat": ("#fdf1dc", "#d08c00"),
     "backward": ("#f9e8f1", "#b85c90"),
     "output": ("#dff4ec", "#009e73"),
 }
@@ -34,6 +36,7 @@ class Box:
 class Cluster:
     title: str
     items: Sequence["Box | Cluster"]
+    id: int = 0  # from the same series as the boxes', if it can be folded
 
 
 Edge = tuple[int, int]
@@ -53,6 +56,7 @@ def _box(box: Box) -> str:
     table = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
     return (
         f'{box.id} [id="box-{box.id}" class="{box.kind}" fillcolor="{fill}" color="{outline}" '
+        f"{'peripheries=2 ' if box.kind == 'repeat' else ''}"
         f'label=<<table border="0" cellspacing="0" cellpadding="0">{table}</table>>]'
     )
 
@@ -63,6 +67,7 @@ def _statements(items: Iterable[Box | Cluster], path: str) -> Iterable[str]:
             yield _box(item)
         else:
             yield f"subgraph cluster{path}_{number} {{ label=<{_text(item.title)}>"
+            yield f'id="box-{item.id}" class="{"opened" if item.id else "region"}"'
             yield from _statements(item.items, f"{path}_{number}")
             yield "}"
 
@@ -89,7 +94,7 @@ def _with_echoes(
             rows[source] = rows[goal] - 1
     titles = {box.id: box.title for box in _boxes(items)}
     echoes: list[Box] = []
-    kept, crossed, first_free = list(edges), 0, max(titles, default=0) + 1
+    kept, crossed, first_free = list(edges), 0, _FIRST_ECHO
     for place, (source, goal) in sorted(
         enumerate(edges), key=lambda pair: rows[pair[1][1]] - rows[pair[1][0]]
     ):

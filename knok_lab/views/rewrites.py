@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from knok_lab.analysis.ops import Ops
 from knok_lab.ir.nodes import Function
 from knok_lab.transforms.optimizer import Optimized
 from knok_lab.transforms.rewriter import inline
 from knok_lab.transforms.steps import Step
-from knok_lab.views.layout import to_svg
-from knok_lab.views.pictures import graph_picture
+from knok_lab.views.painter import graph_picture
 
 _MOST_STEPS = 60
 
@@ -25,11 +25,12 @@ class Rewrite:
             if isinstance(subject, Step)
             else (inline(subject[0]), subject[1])
         )
-        drawn = (graph_picture(side, folds=False) for side in sides)
-        return {
-            name: {"svg": to_svg(picture.dot), "tips": {str(k): v for k, v in picture.tips.items()}}
-            for name, picture in zip(("before", "after"), drawn, strict=True)
-        }
+        before, after = (graph_picture(Ops(side), by_node=True).as_document() for side in sides)
+        return {"before": before, "after": after}
+
+
+def _title(step: Step) -> str:
+    return f"inline {step.removed[0].attributes['name']}" if step.rule == "inline" else step.rule
 
 
 def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
@@ -45,7 +46,7 @@ def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
     return [
         Rewrite(whole, (written, optimized.function)),
         *(
-            Rewrite({"title": s.rule, "place": s.place, "explanation": s.explanation}, s)
+            Rewrite({"title": _title(s), "place": s.place, "explanation": s.explanation}, s)
             for s in steps
         ),
     ]

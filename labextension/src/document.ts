@@ -9,9 +9,9 @@ export interface CardDocument {
   tone: "good" | "bad" | "plain";
   busy: boolean;
   median: string;
-  graph: Picture;
-  mlir: string;
-  stages: string[];
+  timeline: Step[];
+  /** By question: JSON of one of the `Answers`, gzipped and in base64. */
+  answers: Record<string, string>;
   /** The whole graph's change, then each of the optimizer's steps. */
   rewrites: Heading[];
   summaries: string[];
@@ -22,14 +22,39 @@ export interface CardDocument {
   error: string;
 }
 
-export interface Picture {
-  svg: string;
-  /** By box: the source line that made it. */
-  tips?: Record<string, string>;
+/** What `knok_lab/card/explorer.py` answers, by the first part of a question like `text/flow`. */
+export interface Answers {
+  /** Followed by the toggled folds, sorted and joined by commas. */
+  graph: Picture;
+  source: Source[];
+  op: { title: string; facts: Fact[]; values: string[]; remark: string };
+  rewrite: { before: Picture; after: Picture };
+  /** `lines` gives each line's place in `links`. */
+  text: { text: string; lines: number[]; links: Link[] };
+  picture: Picture;
+  passes: Pass[];
+  diff: string;
+  kernels: Kernel[];
+  memory: Memory;
+  profile: Profile;
 }
 
-export interface Stage extends Picture {
-  text: string;
+export type Fact = [string, string];
+
+/** Op numbers, as the starts and stops of their runs in turn. */
+export type Ranges = number[];
+
+/** What a box or a line stands for. A rough one has lost its location, and knows its kernel. */
+export interface Link {
+  ops: Ranges;
+  kernels?: number[];
+  rough?: boolean;
+}
+
+export interface Step {
+  name: string;
+  label: string;
+  about: string;
 }
 
 export interface Heading {
@@ -38,14 +63,93 @@ export interface Heading {
   explanation: string;
 }
 
-export interface Change {
-  before: Picture;
-  after: Picture;
+export interface Picture {
+  svg: string;
+  dot: string;
+  /** By the number in a box's or a cluster's id. */
+  marks: Record<string, Mark>;
 }
 
-/** What the card asks of whoever shows it. A saved page cannot change its target. */
+export interface Mark {
+  link?: Link;
+  /** The op whose value the box has. */
+  op?: number;
+  facts?: Fact[];
+  tip?: string;
+  fold?: string;
+  /** The names inside a fold. */
+  words?: string;
+  /** A box that this one only repeats. */
+  same?: number;
+}
+
+/** A line and a column where it starts, and the same where it stops. Lines count from 1. */
+export type Extent = [number, number, number, number];
+
+export interface Source {
+  label: string;
+  lines: [number, string][];
+  spans: { at: Extent; ops: Ranges }[];
+}
+
+export interface Pass {
+  name: string;
+  flag: string;
+  subject: string;
+  added: number;
+  removed: number;
+}
+
+export interface Kernel {
+  number: number;
+  name: string;
+  link: Link;
+  facts: Fact[];
+  loops: number[];
+  summed: number[];
+  tiles: [string, number[]][];
+  /** Of the output, and of the part of it that one workgroup computes. */
+  shape: number[];
+  tile: number[];
+}
+
+export interface Memory {
+  buffers: {
+    name: string;
+    type: string;
+    role: "argument" | "temporary" | "result";
+    bytes: number;
+    size: string;
+    first: number;
+    last: number;
+    link: Link;
+  }[];
+  omitted: number;
+  /** For each step: its kernel, and the bytes that are live. */
+  steps: number[];
+  live: number[];
+  peak: string;
+  temporary: string;
+  results: string;
+}
+
+export interface Profile {
+  summary: string;
+  rows: {
+    numbers: number[];
+    ops: Ranges;
+    name: string;
+    seconds: number;
+    time: string;
+    flops: string;
+    bytes: string;
+    lines: string;
+  }[];
+}
+
+/** A live kernel. A saved card has none. */
 export interface Host {
-  stage(name: string): Promise<Stage>;
-  rewrite(number: number): Promise<Change>;
-  retarget?(target: string): Promise<unknown>;
+  ask(question: string): Promise<string>;
+  retarget(target: string): Promise<unknown>;
+  keepEverything(): Promise<unknown>;
 }

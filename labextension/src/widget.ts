@@ -1,8 +1,9 @@
 import { Card } from "./card";
-import type { CardDocument, Change, Stage } from "./document";
+import type { CardDocument } from "./document";
 
-interface Reply extends Stage, Change {
+interface Reply {
   id: string;
+  answer: string;
   error?: string;
 }
 
@@ -11,32 +12,41 @@ interface Model {
   get(name: "document"): CardDocument;
   send(request: object): void;
   on(event: string, listener: (reply: Reply) => void): void;
-  off(event: string, listener: (reply: Reply) => void): void;
 }
 
-function ask(model: Model, request: object): Promise<Reply> {
-  const id = Math.random().toString(36);
-  return new Promise((resolve, reject) => {
-    const listen = (reply: Reply) => {
-      if (reply.id !== id) return;
-      model.off("msg:custom", listen);
-      if (reply.error) reject(new Error(reply.error));
-      else resolve(reply);
-    };
-    model.on("msg:custom", listen);
-    model.send({ id, ...request });
-  });
-}
+const GONE = "The kernel behind this card is gone. Run the cell to see this view.";
 
 export default {
   render({ model, el }: { model: Model; el: HTMLElement }) {
+    const pending = new Map<string, (reply: Partial<Reply>) => void>();
+    let isGone = false;
+    const ask = (request: object) =>
+      new Promise<string>((resolve, reject) => {
+        if (isGone) return reject(new Error(GONE));
+        const id = Math.random().toString(36);
+        pending.set(id, ({ answer = "", error }) => {
+          pending.delete(id);
+          if (error) reject(new Error(error));
+          else resolve(answer);
+        });
+        model.send({ id, ...request });
+      });
+    const giveUp = () => {
+      isGone = true;
+      for (const settle of pending.values()) settle({ error: GONE });
+    };
+    model.on("msg:custom", (reply) => pending.get(reply.id)?.(reply));
+    model.on("comm_live_update", giveUp);
+    model.on("comm:close", giveUp);
+
     const card = new Card(model.get("document"), {
-      stage: (stage) => ask(model, { stage }),
-      rewrite: (rewrite) => ask(model, { rewrite }),
+      ask: (question) => ask({ question }),
       // A failure arrives in the next document.
-      retarget: (target) => ask(model, { target }).catch(() => undefined),
+      retarget: (target) => ask({ target }).catch(() => undefined),
+      keepEverything: () => ask({}),
     });
     model.on("change:document", () => card.update(model.get("document")));
     el.append(card.node);
+    return giveUp;
   },
 };

@@ -1,0 +1,140 @@
+"""Numbers a graph's ops as if every call were unfolded. All the explorer's links use them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from knok_lab.compiler.costs import flops
+from knok_lab.ir.errors import KnokError
+from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.printer import shown_attributes
+from knok_lab.ir.source import Span, joined
+from knok_lab.ir.types import Array
+from knok_lab.primitives.evaluator import evaluate
+from knok_lab.runtime.memory import format_bytes
+
+TOP = -1  # the parent of the graph's own nodes
+_MOST_TYPES = 3
+
+
+def as_ranges(numbers: Iterable[int]) -> list[int]:
+    """Starts and stops in turn: 1, 2, 3 and 7 give [1, 4, 7, 8]."""
+    bounds: list[int] = []
+    for number in sorted(set(numbers)):
+        if bounds and bounds[-1] == number:
+            bounds[-1] += 1
+        else:
+            bounds += number, number + 1
+    return bounds
+
+
+def type_names(values: Sequence[Value]) -> list[str]:
+    return [str(value.type) for value in values[:_MOST_TYPES]] + ["…"] * (len(values) > _MOST_TYPES)
+
+
+def outputs_of(nodes: Sequence[Node], results: Sequence[Value] = ()) -> list[Value]:
+    """What the nodes make and do not use up themselves."""
+    used = {value for node in nodes for value in node.operands}.difference(results)
+    return [value for node in nodes for value in node.results if value not in used]
+
+
+def facts_of(nodes: Sequence[Node], path: Sequence[Span]) -> list[tuple[str, str]]:
+    """What the inspector lists for the nodes of one box."""
+    made, outputs = {value for node in nodes for value in node.results}, outputs_of(nodes)
+    read = dict.fromkeys(value for node in nodes for value in node.operands if value not in made)
+    settings = shown_attributes(nodes[-1])
+    rows = [
+        ("type", ", ".join(type_names(outputs))),
+        ("operands", ", ".join(type_names(list(read)))),
+        ("attributes", ", ".join(f"{key}={value!r}" for key, value in settings.items())),
+        ("FLOPs", f"{sum(map(flops, nodes)):,}"),
+        ("reads", format_bytes(sum(value.type.nbytes for value in read))),
+        ("writes", format_bytes(sum(value.type.nbytes for value in outputs))),
+        ("from", " in ".join(map(str, path[:3]))),
+    ]
+    return [row for row in rows if row[1]]
+
+
+class Ops:
+    """The parameters come first. A node is followed by the nodes of its bodies, up to its end."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.first = len(function.parameters)
+        self.nodes: dict[int, Node] = {}
+        self.parents: dict[int, int] = {}
+        self.ends: dict[int, int] = {}
+        self.children: dict[tuple[int, Function], list[int]] = {}
+        self.makers: dict[Value, list[int]] = defaultdict(list)  # a shared body's has several
+        self.by_parent: dict[tuple[int, Value], int] = {}
+        self._number(function, TOP)
+
+    def _number(self, function: Function, parent: int) -> None:
+        siblings = self.children[parent, function] = []
+        for node in function.nodes:
+            siblings.append(number := self.first + len(self.nodes))
+            self.nodes[number], self.parents[number] = node, parent
+            for value in node.results[:1]:
+                self.makers[value].append(number)
+                self.by_parent[parent, value] = number
+            for body in node.bodies:
+                self._number(body, number)
+            self.ends[number] = self.first + len(self.nodes)
+
+    def covered(self, numbers: Iterable[int]) -> list[int]:
+        """These ops and all inside them."""
+        return [inner for number in numbers for inner in range(number, self.ends[number])]
+
+    def path(self, number: int) -> tuple[Span, ...]:
+        path: tuple[Span, ...] = ()
+        while number != TOP:
+            path, number = joined(path, self.nodes[number].origin.path), self.parents[number]
+        return path
+
+    def name(self, number: int) -> str:
+        """The user's variable for the op's result, or else the op as they wrote it."""
+        node = inner = self.nodes[number]
+        while not inner.result.name and (outer := self.nodes.get(self.parents[number])):
+            if outer.op != "call" or inner.result not in outer.bodies[0].results[:1]:
+                break
+            inner, number = outer, self.parents[number]
+        return inner.result.name or node.origin.op
+
+    def at(self, site: Sequence[Value]) -> list[int]:
+        """The ops at a site of the rewriter's. What a rule made stands for the op it replaced."""
+        numbers = self.makers.get(site[0], [])
+        for value in site[1:]:
+            numbers = [self.by_parent.get((number, value), number) for number in numbers]
+        return numbers
+
+    def values(self, number: int, arguments: Sequence[Array]) -> tuple[list[Array], str]:
+        """An op's results from the reference, and a remark if it lies in a loop."""
+        if number < self.first:
+            return [arguments[number]], ""
+        chain = [number]
+        while self.parents[chain[0]] != TOP:
+            chain.insert(0, self.parents[chain[0]])
+        function, remark = self.function, ""
+        for outer, inner in zip(chain, chain[1:], strict=False):  # noqa: RUF007
+            node = self.nodes[outer]
+            body = next(body for body in node.bodies if inner in self.children[outer, body])
+            operands = evaluate(function.returning(node.operands), arguments)
+            function, arguments = body, _entering(node, body, operands)
+            remark = "In the loop's first step." if node.op == "scan" else remark
+        return evaluate(function.returning(self.nodes[number].results), arguments), remark
+
+
+def _entering(node: Node, body: Function, operands: list[Array]) -> list[Any]:
+    if node.op == "cond":
+        if body is not node.attributes["if_true" if operands[0] else "if_false"]:
+            raise KnokError("This branch is not taken for the card's inputs.")
+        return operands[1:]
+    if node.op == "scan":
+        if not node.attributes["length"]:
+            raise KnokError("This loop has no steps.")
+        carries, sequences, fixed = scan_parts(node, operands)
+        items = [np.asarray(sequence[-node.attributes["reverse"]]) for sequence in sequences]
+        return [*carries, *items, *fixed]
+    return operands

@@ -1,0 +1,86 @@
+"""Each kernel's measured time, as it runs inside whole calls of the graph."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from knok_lab.analysis.kernels import Kernels, Launch, spans_of
+from knok_lab.analysis.timing import time_compiled
+from knok_lab.ir.errors import RunError
+from knok_lab.ir.types import Array
+from knok_lab.runtime.instance import Instance
+from knok_lab.runtime.tools import kernel_times
+
+_PROFILING_BUDGET = 0.3
+_MOST_RUNS = 200
+_MOST_EVENTS = 4000
+_MANY_LAUNCHES = 500
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The figures are for one call of the graph, however often the kernel runs in it."""
+
+    name: str
+    seconds: float
+    flops: int
+    bytes: int
+    lines: tuple[int, ...]  # of the user's source
+    symbol: str  # IREE's name
+    runs: int
+    numbers: tuple[int, ...]  # as in the card. Launches of one code in a loop are timed together.
+    ops: frozenset[int] = field(repr=False)  # as `analysis/ops.py` numbers them
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    kernels: tuple[Kernel, ...]  # in the order of the program
+    seconds: float  # of a whole call, timed apart and with no profiler
+
+    @property
+    def overhead(self) -> float:
+        """What a call takes beyond its kernels."""
+        return max(0.0, self.seconds - sum(kernel.seconds for kernel in self.kernels))
+
+
+def _kernel(
+    kernels: Kernels, launches: Sequence[Launch], events: list[float], calls: int
+) -> Kernel:
+    ops, most = kernels.whole(launches).ops, sum(launch.repeats for launch in launches)
+    runs = most if all(launch.is_certain for launch in launches) else round(len(events) / calls)
+    if runs and not events:
+        raise RunError(f"IREE's profiler did not record {launches[0].symbol}")
+    return Kernel(
+        name=kernels.name(launches),
+        seconds=runs and runs * statistics.median(events),
+        flops=sum(launch.flops * launch.repeats for launch in launches) * runs // (most or 1),
+        bytes=sum(launch.bytes * launch.repeats for launch in launches) * runs // (most or 1),
+        lines=tuple(sorted({span.line for span in spans_of(kernels.ops, ops)})),
+        symbol=launches[0].symbol,
+        runs=runs,
+        numbers=tuple(launch.number for launch in launches),
+        ops=ops,
+    )
+
+
+def measure_profile(instance: Instance, kernels: Kernels, arguments: Sequence[Array]) -> Profile:
+    seconds = time_compiled(instance, arguments, _PROFILING_BUDGET / 3).median
+    code = instance.load()
+    launched = sum(launch.repeats for launch in kernels.launches) or 1
+    calls = max(1, min(_MOST_RUNS, int(_PROFILING_BUDGET / seconds), _MOST_EVENTS // launched))
+    times = kernel_times(
+        code.binary, code.driver, code.entry, arguments, calls, launched > _MANY_LAUNCHES
+    )
+    found = []
+    for launches in kernels.by_symbol.values():
+        events, count = times.get(launches[0].function, []), len(launches)
+        take_turns = all(launch.is_certain and launch.repeats == 1 for launch in launches)
+        if take_turns and len(events) == calls * count:
+            found += [
+                _kernel(kernels, [own], events[k::count], calls) for k, own in enumerate(launches)
+            ]
+        else:
+            found.append(_kernel(kernels, launches, events, calls))
+    ordered = tuple(sorted(found, key=lambda kernel: kernel.numbers))
+    return Profile(instance.function.name, ordered, seconds)

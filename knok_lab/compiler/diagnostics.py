@@ -1,0 +1,45 @@
+"""Turns what the compiler printed into a short error at the user's line."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from knok_lab.ir.errors import CompileError, KnokError, OptionError
+from knok_lab.ir.nodes import Node
+from knok_lab.process import WorkerFailure
+
+LONGEST_DIAGNOSTIC = 300
+_PLACE = re.compile(r'node"?:([1-9]\d*):\d+')
+
+
+def blamed_nodes(log: str) -> set[int]:
+    return set(map(int, _PLACE.findall(log)))
+
+
+def reports_error(log: str) -> bool:
+    """IREE reports a malformed pass pipeline, and then carries on without it."""
+    return bool(re.search(r"^(?!.*warning:).*\berror:", log, re.MULTILINE | re.IGNORECASE))
+
+
+def explain(failure: WorkerFailure, name: str, target: str, nodes: Sequence[Node]) -> KnokError:
+    lines = [line.strip() for line in failure.log.splitlines() if line.strip()] or [""]
+    if lines[0].startswith("iree-compile:"):
+        reason = lines[0].removeprefix("iree-compile: ").partition("  Try:")[0]
+        hint = next((line.partition(": ")[2] for line in lines if "Did you mean" in line), "")
+        return OptionError(f"IREE refused a flag: {reason}", hint or "See iree-compile --help.")
+    if ":" in target and re.search(
+        "subtarget|recognized processor|Unknown \\w+ target", failure.log
+    ):
+        hint = "docs/targets.md lists some that IREE knows."
+        return OptionError(f"unknown architecture in {target}", hint)
+    cause = next((line for line in lines if "error" in line.lower()), lines[0])
+    if lines[0].startswith("Traceback"):
+        cause = lines[-1]
+    place = _PLACE.search(cause)
+    path = nodes[int(place[1]) - 1].origin.path if place else ()
+    reason = cause.partition("error: ")[2] or cause
+    title = f"IREE could not compile {name} for {target}"
+    if failure.exit_code is not None:
+        how = signal.strsignal(-failure.exit_code) if failure.exit_code < 0 else None
+        title = f"the compiler crashed on {name} ({how or 'it exited'})"
+    return CompileError(title, reason[:LONGEST_DIAGNOSTIC], path)

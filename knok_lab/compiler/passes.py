@@ -1,0 +1,121 @@
+"""The passes of a phase, from IREE's dump of the IR around each, and what each changed."""
+
+import base64
+import difflib
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+_HEADER = re.compile(r"// -----// IR Dump (Before|After) (\S+?):? (?:Failed:? )?\(?([\w-]*)")
+_NUMBERED = re.compile(r"%[\w.$-]+|\^bb\d+")
+_DEFINITION = re.compile(r"\s*(%[\w.$-]+)[^=]* = (.*)")
+_SUBJECT = re.compile(r'\s*([\w.]+) (?:[a-z]+ )*(@(?:[\w.$]+|"[^"]*"))?')
+_CONTEXT_LINES = 3
+
+
+def _unnumbered(text: str) -> list[str]:
+    return [line.strip() for line in _NUMBERED.sub("%", text).splitlines()]
+
+
+def _by_definition(text: str) -> list[str]:
+    """The lines, with each value spelled as the op that made it."""
+    made: dict[str, str] = {}
+    lines = []
+    for line in text.splitlines():
+        if found := _DEFINITION.match(line):
+            made[found[1]] = _NUMBERED.sub("%", found[2])
+        lines.append(_NUMBERED.sub(lambda name: made.get(name[0], "%"), line.strip()))
+    return lines
+
+
+def _comparable(before: str, after: str) -> tuple[list[str], list[str]]:
+    """Names count for nothing, unless choosing other operands was all that the pass did."""
+    old, new = _unnumbered(before), _unnumbered(after)
+    return (old, new) if old != new else (_by_definition(before), _by_definition(after))
+
+
+def _packed(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+
+
+def _unpacked(packed: str) -> str:
+    return zlib.decompress(base64.b64decode(packed)).decode()
+
+
+@dataclass(frozen=True, repr=False)
+class Pass:
+    """One pass that changed one function or module. `str()` gives the diff."""
+
+    name: str
+    flag: str  # what a pipeline calls it
+    subject: str
+    added: int  # lines
+    removed: int
+    texts: tuple[str, str]  # compressed, since a phase can have thousands
+
+    @classmethod
+    def of(cls, name: str, flag: str, before: str, after: str) -> "Pass | None":
+        old, new = _comparable(before, after)
+        if old == new:
+            return None
+        first = next((line for line in after.splitlines() if not line.startswith("#")), "")
+        subject = " ".join(filter(None, found.groups())) if (found := _SUBJECT.match(first)) else ""
+        added, removed = (Counter(new) - Counter(old)), (Counter(old) - Counter(new))
+        texts = _packed(before), _packed(after)
+        return cls(name, flag, subject, added.total(), removed.total(), texts)
+
+    @property
+    def before(self) -> str:
+        return _unpacked(self.texts[0])
+
+    @property
+    def after(self) -> str:
+        return _unpacked(self.texts[1])
+
+    def __repr__(self) -> str:
+        return f"<Pass {self.name} on {self.subject}: +{self.added} -{self.removed}>"
+
+    def __str__(self) -> str:
+        return diff(self.before, self.after)
+
+
+def diff(before: str, after: str) -> str:
+    """A unified diff of two MLIR texts that ignores how their values are numbered."""
+    old, new = before.splitlines(), after.splitlines()
+    lines = []
+    matcher = difflib.SequenceMatcher(None, *_comparable(before, after))
+    for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
+        lines.append(f"@@ line {group[0][3] + 1}")
+        for kind, start, stop, new_start, new_stop in group:
+            lines += [f"-{line}" for line in old[start:stop]] if kind != "equal" else []
+            lines += [("+", " ")[kind == "equal"] + line for line in new[new_start:new_stop]]
+    return "\n".join(lines)
+
+
+def _dumps(lines: Iterable[str]) -> Iterator[tuple[re.Match[str], str]]:
+    header: re.Match[str] | None = None
+    body: list[str] = []
+    for line in lines:
+        if line.startswith("// -----") and (found := _HEADER.match(line)):
+            if header:
+                yield header, "".join(body).strip()
+            header, body = found, []
+        else:
+            body.append(line)
+    if header:
+        yield header, "".join(body).strip()
+
+
+def changing_passes(lines: Iterable[str]) -> list[Pass]:
+    """A pass that only runs other passes is left out in favour of them."""
+    passes: list[Pass] = []
+    begun: dict[str, tuple[str, int]] = {}
+    for header, text in _dumps(lines):
+        moment, name, flag = header.groups()
+        if moment == "Before":
+            begun[name] = text, len(passes)
+        elif name in begun and begun[name][1] == len(passes):
+            passes += filter(None, [Pass.of(name, flag, begun[name][0], text)])
+    return passes

@@ -1,0 +1,88 @@
+"""Takes a module through IREE's phases, with our own steps between them. Worker only."""
+
+import ctypes
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.api import Output, Session, Source, ctypes_dl
+
+from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, StageText, position
+from knok_lab.ir.nodes import Function
+from knok_lab.ir.options import Options
+from knok_lab.lowering.dispatches import survey
+from knok_lab.lowering.kernels import cpu_features, require_sound
+from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
+from knok_lab.lowering.module import build_module
+from knok_lab.lowering.schedules import schedule
+from knok_lab.lowering.tiles import retile
+
+_set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
+_set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
+_set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
+
+
+class Pipeline:
+    """`report` gathers what is learnt about the kernels on the way."""
+
+    def __init__(self, source: Function | StageText, flags: Sequence[str], options: Options):
+        self.flags, self.options = flags, options
+        self.report: dict[str, Any] = {}
+        if isinstance(source, StageText):
+            self.module, self.stage = ir.Module.parse(source.text), source.stage
+        else:
+            self.module, self.stage = build_module(source, options), "input"
+        self._read()
+
+    @property
+    def phase(self) -> str:
+        """IREE's name for the last phase done. Its own `input` phase comes after our stage."""
+        return "start" if self.stage == "input" else self.stage
+
+    def serialized(self) -> bytes:
+        """Unlike text, MLIR's bytecode keeps the locations."""
+        self.module.operation.write_bytecode(content := io.BytesIO())
+        return content.getvalue()
+
+    def _run_iree(self, last: str) -> bytes:
+        with Session() as session, Output.open_membuffer() as output:
+            session.set_flags(*self.flags)
+            invocation = session.invocation()
+            invocation.enable_console_diagnostics()
+            _set_first_phase(invocation._inv_p, self.phase.encode())
+            _set_last_phase(invocation._inv_p, last.encode())
+            source = Source.wrap_buffer(session, self.serialized())
+            if not (invocation.parse_source(source) and invocation.execute()):
+                raise RuntimeError("IREE could not compile the module")
+            write = (
+                invocation.output_vm_bytecode if last == "end" else invocation.output_ir_bytecode
+            )
+            write(output)
+            return bytes(output.map_memory())
+
+    def _read(self) -> None:
+        if self.stage == DISPATCHED:
+            locate_implied_bodies(self.module.operation)
+            self.report |= survey(self.module)
+            locate_fused_loops(self.module.operation)
+        elif self.stage == CONFIGURED:
+            locate_implied_bodies(self.module.operation)
+            self.report |= schedule(self.module) | {"features": cpu_features(self.module)}
+
+    def advance(self, goal: str, *, retiles: bool = True) -> Any:
+        """The module at `goal`, unless it is past that already."""
+        for stop in (DISPATCHED, CONFIGURED, goal):
+            if position(self.stage) < position(stop) <= position(goal):
+                self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop
+                if stop == CONFIGURED:
+                    require_sound(self.module)
+                    if retiles and self.options.retiles:
+                        retile(self.module)
+                self._read()
+        return self.module
+
+    def finish(self) -> bytes:
+        """IREE's bytecode."""
+        self.advance(CONFIGURED)
+        return self._run_iree("end")

@@ -1,0 +1,133 @@
+"""Reads a module just after `dispatch-creation`, while each kernel still has a body of its own.
+
+Later, equal kernels share one body, and all temporary tensors share one buffer.
+"""
+
+import math
+from typing import Any
+
+from iree.compiler import ir
+
+from knok_lab.lowering.locations import mark_kernel
+from knok_lab.lowering.walking import inside, within
+
+_DISPATCHES = ("flow.dispatch.workgroups", "flow.tensor.encode")
+_ALIASES = ("reshape", "bitcast", "barrier", "tensor.export", "tensor.import")
+# IREE merges equal ones from all over the graph, so their locations say nothing.
+_COMMON = ("arith.constant", "tensor.empty", "linalg.fill", "linalg.index", "linalg.yield")
+
+
+def _nbytes(value: Any) -> int:
+    type = value.type
+    if not isinstance(type, ir.RankedTensorType) or not type.has_static_shape:
+        return 0
+    return int(math.prod(type.shape) * -(-getattr(type.element_type, "width", 64) // 8))
+
+
+def constant(value: Any) -> int:
+    attributes = getattr(value.owner, "attributes", {})
+    return int(attributes["value"].value) if "value" in attributes else 0
+
+
+def work(op: Any) -> list[str]:
+    """The locations of the ops in a kernel that compute something."""
+    found = []
+    for child in inside(op):
+        if child.name.startswith(("linalg.", "iree_linalg_ext.")) and child.name not in _COMMON:
+            steps = (step for step in inside(child) if step.name not in _COMMON)
+            found += [str(each.location) for each in (child, *steps)]
+        else:
+            found += work(child)
+    return found
+
+
+def traffic(op: Any) -> int:
+    """The bytes that a kernel loads and stores, counting each once."""
+    loaded = (step.results[0] for step in within(op) if ".load" in step.name)
+    stored = (step.operands[0] for step in within(op) if ".store" in step.name)
+    return sum(map(_nbytes, (*loaded, *stored)))
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self.kernels: list[dict[str, Any]] = []
+        self.buffers: list[dict[str, Any]] = []
+        self.holders: dict[Any, dict[str, Any]] = {}
+        self.repeats, self.is_certain = 1, True
+
+    def visit(self, parent: Any) -> None:
+        for op in inside(parent):
+            if op.name in _DISPATCHES:
+                self._kernel(op)
+            elif len(op.regions):
+                self._region(op)
+                continue
+            self._values(op)
+
+    def _kernel(self, op: Any) -> None:
+        self.kernels.append(
+            {
+                "work": work(op) or [str(op.location)],
+                "computes": bool(work(op)),
+                "repeats": self.repeats,
+                "certain": self.is_certain,
+                "bytes": traffic(op) or sum(map(_nbytes, (*op.operands, *op.results))),
+            }
+        )
+        mark_kernel(op, len(self.kernels))
+
+    def _region(self, op: Any) -> None:
+        """What a loop reads from outside has to last until its final step."""
+        first, outer = len(self.kernels), list(self.buffers)
+        around = self.repeats, self.is_certain
+        self.repeats *= constant(op.operands[1]) if op.name == "scf.for" else 1
+        self.is_certain &= op.name != "scf.if"
+        self.visit(op)
+        self.repeats, self.is_certain = around
+        if op.name.startswith("scf."):
+            for buffer in outer:
+                buffer["last"] = len(self.kernels) if buffer["last"] > first else buffer["last"]
+            self._values(op)
+
+    def _values(self, op: Any) -> None:
+        step = len(self.kernels) + (op.name not in _DISPATCHES and not len(op.regions))
+        read = [self.holders[value] for value in op.operands if value in self.holders]
+        if any(word in op.name for word in _ALIASES) and read:
+            self.holders.update(dict.fromkeys(op.results, read[0]))
+            return
+        for buffer in read:
+            buffer["last"] = max(buffer["last"], step)
+            buffer["role"] = "result" if op.name == "util.return" else buffer["role"]
+        for place, value in enumerate(op.results):
+            if (tied := _tied_operand(op, place)) in self.holders:
+                self.holders[value] = self.holders[tied]
+            elif _nbytes(value) and op.name != "flow.tensor.empty":
+                is_given = op.name == "hal.tensor.import"
+                self.holders[value] = {
+                    "type": str(value.type).partition(",")[0].removeprefix("tensor<").rstrip(">"),
+                    "bytes": _nbytes(value),
+                    "role": "argument" if is_given else "temporary",
+                    "argument": getattr(op.operands[0], "arg_number", 0) if is_given else 0,
+                    "location": str(op.location),
+                    "first": step,
+                    "last": step,
+                }
+                self.buffers.append(self.holders[value])
+
+
+def _tied_operand(op: Any, result: int) -> Any:
+    """The operand whose memory a result takes over, if any."""
+    if op.name == "flow.tensor.update":
+        return op.operands[0]
+    if op.name == "flow.dispatch.workgroups" and "tied_operands" in op.attributes:
+        place = op.attributes["tied_operands"][result].value
+        workload = op.attributes["operandSegmentSizes"][0]
+        return op.operands[workload + place] if place >= 0 else None
+    return None
+
+
+def survey(module: Any) -> dict[str, Any]:
+    """Number the kernels from 1 in their locations. Gives them, and the tensors between them."""
+    found = _Survey()
+    found.visit(module.operation)
+    return {"dispatches": found.kernels, "buffers": found.buffers}

@@ -1,0 +1,263 @@
+"""Draws a graph, with each call and repeat either folded into a box or opened in place."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from knok_lab.analysis.kernels import Link, spans_of
+from knok_lab.analysis.ops import TOP, Ops, facts_of, outputs_of, type_names
+from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.source import Span
+from knok_lab.runtime.memory import format_bytes
+from knok_lab.views.dot import Box, Cluster
+from knok_lab.views.outline import Part, outline
+from knok_lab.views.pictures import Picture
+
+MOST_BOXES = 600
+_MOST_INPUTS = 200
+_MOST_WORDS = 40
+
+_SYMBOLS = {
+    "add": "+",
+    "subtract": "−",
+    "multiply": "×",
+    "divide": "÷",
+    "floor_divide": "//",
+    "remainder": "%",
+    "power": "**",
+    "less": "<",
+    "less_equal": "≤",
+    "greater": ">",
+    "greater_equal": "≥",
+    "equal": "==",
+    "not_equal": "≠",
+}
+
+Items = list[Box | Cluster]
+
+
+def _arithmetic(node: Node, function: Function) -> str | None:
+    """`× 2`, if one side is a number."""
+    makers = (function.producers.get(value) for value in node.operands)
+    known = [n.attributes["value"] if n and n.op == "constant" else None for n in makers]
+    if node.op not in _SYMBOLS or known.count(None) != 1:
+        return None
+    left, right = ("" if number is None else f"{number:g}" for number in known)
+    return f"{left} {_SYMBOLS[node.op]} {right}".strip()
+
+
+def _op_title(node: Node, function: Function) -> str:
+    origin, span = node.origin, node.origin.span
+    if origin.is_backward:
+        return f"∂ {origin.op}" + (f", line {span.line}" if span else "")
+    if span and span.call_name:
+        return f"{span.call_name}: {origin.op}"
+    return (origin.op == node.op and _arithmetic(node, function)) or origin.op
+
+
+def _node_title(node: Node) -> str:
+    if node.op == "constant":
+        return f"{node.attributes['value']:g}"
+    return str(node.attributes.get("name", node.op))
+
+
+class _Scope:
+    """One function being drawn, and the box of each of its values so far."""
+
+    def __init__(self, function: Function, parent: int, by_node: bool) -> None:
+        self.function, self.parent, self.by_node = function, parent, by_node
+        self.boxes: dict[Value, int] = {}
+
+
+class _Painter:
+    def __init__(
+        self, ops: Ops, toggled: Collection[str], link: Callable[[Iterable[int]], Link]
+    ) -> None:
+        self.picture, self.ops, self.toggled, self.link = Picture(), ops, toggled, link
+
+    def mark(self, id: int, numbers: Sequence[int], path: Sequence[Span], fold: str = "") -> None:
+        self.picture.marks[id] = {
+            "link": self.link(self.ops.covered(numbers)).as_document(),
+            "op": numbers[-1],
+            "facts": facts_of([self.ops.nodes[number] for number in numbers], path),
+            "tip": f"{path[0]}: {path[0].line_text.strip()[:200]}" if path else "",
+            **({"fold": fold, "words": self._words(numbers)} if fold else {}),
+        }
+
+    def feeders(self, scope: _Scope, values: Iterable[Value], items: Items) -> list[int]:
+        """The boxes of these values. A captured array gets one when it is first read."""
+        values = list(values)
+        for value in values:
+            maker = scope.function.producers.get(value)
+            if maker and maker.op == "captured" and value not in scope.boxes:
+                box = self.picture.box("weight", value.name or "array", [str(value.type)])
+                self.mark(box.id, [self.ops.by_parent[scope.parent, value]], maker.origin.path)
+                items.append(box)
+                scope.boxes[value] = box.id
+        return list(dict.fromkeys(scope.boxes[value] for value in values if value in scope.boxes))
+
+    def join(self, feeders: Iterable[int], goal: int) -> None:
+        self.picture.edges += [(feeder, goal) for feeder in feeders]
+
+    def function(self, scope: _Scope, *, hides_numbers: bool = False) -> Items:
+        numbers = self.ops.children[scope.parent, scope.function]
+        if hides_numbers:
+            numbers = [number for number in numbers if self.ops.nodes[number].op != "constant"]
+        forward: Items = []
+        backward: Items = []
+        for part in outline(self.ops, numbers, by_node=scope.by_node):
+            is_backward = self.ops.nodes[part.numbers[0]].origin.is_backward
+            self.parts(scope, [part], backward if is_backward else forward)
+        both = forward and backward
+        return [*forward, Cluster("backward", backward)] if both else forward + backward
+
+    def parts(self, scope: _Scope, parts: Iterable[Part], items: Items) -> None:
+        for part in parts:
+            nodes = [self.ops.nodes[number] for number in part.numbers]
+            fold = f"{part.numbers[0]}-{self.ops.ends[part.numbers[-1]]}"
+            has_regions = not part.parts and any(node.op in ("scan", "cond") for node in nodes)
+            can_open = bool(part.parts) or any(node.bodies for node in nodes)
+            has_room = self.picture.count < MOST_BOXES
+            if can_open and has_room and (fold in self.toggled) != has_regions:
+                self._opened(scope, part, fold, items)
+            elif part.parts:
+                self._run(scope, part, nodes, fold, items)
+            else:
+                self._op(scope, part.numbers, items, fold=fold * can_open)
+
+    def _title(self, scope: _Scope, node: Node) -> str:
+        if not scope.by_node:
+            return _op_title(node, scope.function)
+        is_bare = scope.parent != TOP and self.ops.nodes[scope.parent].is_composite
+        return (is_bare and _arithmetic(node, scope.function)) or _node_title(node)
+
+    def _op(
+        self,
+        scope: _Scope,
+        numbers: Sequence[int],
+        items: Items,
+        feeders: Sequence[int] | None = None,
+        fold: str = "",
+    ) -> None:
+        nodes = [self.ops.nodes[number] for number in numbers]
+        if feeders is None:
+            feeders = self.feeders(scope, (v for node in nodes for v in node.operands), items)
+        outputs = outputs_of(nodes, scope.function.results)
+        names = ", ".join(value.name for value in outputs if value.name)
+        title, types = self._title(scope, nodes[-1]), type_names(outputs)
+        kind = "call" if any(node.bodies for node in nodes) else "op"
+        kind = "backward" if nodes[0].origin.is_backward else kind
+        items.append(box := self.picture.box(kind, names or title, [title] * bool(names) + types))
+        self.mark(box.id, numbers, self.ops.path(numbers[-1]), fold)
+        self.join(feeders, box.id)
+        scope.boxes.update((value, box.id) for node in nodes for value in node.results)
+
+    def _words(self, numbers: Sequence[int]) -> str:
+        """What a search finds inside a fold."""
+        nodes = [self.ops.nodes[number] for number in self.ops.covered(numbers)]
+        names = (v.name for node in nodes for v in node.results if v.name)
+        calls = (node.origin.span.call_name for node in nodes if node.origin.span)
+        ops = (word for node in nodes for word in (node.origin.op, node.op))
+        return " ".join(" ".join(list(dict.fromkeys(w))[:_MOST_WORDS]) for w in (names, calls, ops))
+
+    def _run(self, scope: _Scope, part: Part, nodes: list[Node], fold: str, items: Items) -> None:
+        lines = sorted({span.line for span in spans_of(self.ops, part.numbers)})
+        details = (
+            [f"lines {lines[0]} to {lines[-1]}"] if lines[1:] else [f"line {n}" for n in lines]
+        )
+        kind = "backward" if nodes[0].origin.is_backward else "repeat"
+        items.append(
+            box := self.picture.box(kind, part.title, details + type_names(nodes[-1].results))
+        )
+        self.mark(box.id, part.numbers, (), fold)
+        read = (scope.boxes.get(value) for node in nodes for value in node.operands)
+        self.join(filter(None, dict.fromkeys(read)), box.id)
+        scope.boxes.update((value, box.id) for node in nodes for value in node.results)
+
+    def _opened(self, scope: _Scope, part: Part, fold: str, items: Items) -> None:
+        inside: Items = []
+        last = self.ops.nodes[part.numbers[-1]]
+        self.parts(scope, part.parts, inside)
+        for number in () if part.parts else part.numbers:
+            node = self.ops.nodes[number]
+            if node.op == "call":
+                self.feeders(scope, node.operands, items)
+                inner = self._scope(scope, number, node.bodies[0])
+                inside += self.function(inner, hides_numbers=node.is_composite)
+                pairs = zip(node.results, node.bodies[0].results, strict=True)
+                scope.boxes.update((a, inner.boxes[b]) for a, b in pairs if b in inner.boxes)
+            elif node.bodies:
+                self.feeders(scope, node.operands, items)
+                ends = self.feeders(scope, node.operands[: node.op == "cond"], items)
+                for body in node.bodies:
+                    ends += self._region(scope, number, body, inside)
+                self._op(scope, [number], inside, ends)
+            elif node.op != "constant":
+                self._op(scope, [number], inside)
+        title = part.title if part.parts else self._title(scope, last)
+        title += "".join(f" → {v.name}" for v in last.results[:1] if v.name and not part.parts)
+        inside = inside or [self.picture.box("op", "unchanged")]
+        items.append(cluster := Cluster(f"▾ {title}", inside, self.picture.next_id()))
+        self.picture.marks[cluster.id] = {"fold": fold}
+
+    def _scope(self, outer: _Scope, number: int, body: Function) -> _Scope:
+        node = self.ops.nodes[number]
+        scope = _Scope(body, number, outer.by_node or node.is_composite)
+        pairs = zip(body.parameters, node.operands_of(body), strict=True)
+        scope.boxes = {inner: outer.boxes[value] for inner, value in pairs if value in outer.boxes}
+        return scope
+
+    def _region(self, outer: _Scope, number: int, body: Function, items: Items) -> list[int]:
+        """Draws a loop's or a branch's body, and gives the boxes of its results."""
+        node, scope = self.ops.nodes[number], self._scope(outer, number, body)
+        carries, own, _ = scan_parts(node, body.parameters) if node.op == "scan" else ([], [], [])
+        inside: Items = []
+        for value in (*carries, *own):
+            role = "carry" if value in carries else "item"
+            details = [role] * bool(value.name) + [str(value.type)]
+            inside.append(box := self.picture.box("input", value.name or role, details))
+            self.join(self.feeders(scope, [value], inside), box.id)
+            scope.boxes[value] = box.id
+        inside += self.function(scope)
+        if not inside:
+            inside.append(box := self.picture.box("op", "unchanged"))
+            self.join(self.feeders(scope, body.results, inside), box.id)
+            scope.boxes = dict.fromkeys(body.results, box.id)
+        for carry, following in zip(carries, body.results, strict=False):
+            self.join(self.feeders(scope, [following], inside), scope.boxes[carry])
+        title = body.name.replace("_", " ")
+        if node.op == "scan":
+            title = f"{node.attributes['length']:,} steps"
+            title += ", last first" * node.attributes["reverse"]
+        items.append(Cluster(title, inside))
+        return self.feeders(scope, body.results, inside)
+
+
+def graph_picture(
+    ops: Ops,
+    toggled: Collection[str] = (),
+    *,
+    by_node: bool = False,
+    link: Callable[[Iterable[int]], Link] = lambda numbers: Link(frozenset(numbers)),
+) -> Picture:
+    """One box for each op that the user wrote or, `by_node`, for each node.
+
+    Loops and branches start open and all else folded. `toggled` has the folds that are not so.
+    """
+    painter, function = _Painter(ops, toggled, link), ops.function
+    picture, scope = painter.picture, _Scope(function, TOP, by_node)
+    for number, value in enumerate(function.parameters):
+        if number < _MOST_INPUTS:
+            box = picture.box("input", value.name or "input", [str(value.type)])
+            facts = [("type", str(value.type)), ("size", format_bytes(value.type.nbytes))]
+            picture.marks[box.id] = {"link": link([number]).as_document(), "op": number}
+            picture.marks[box.id]["facts"] = facts
+            picture.items.append(box)
+        elif number == _MOST_INPUTS:
+            picture.items.append(box := picture.box("input", f"{ops.first - number:,} more inputs"))
+        scope.boxes[value] = box.id
+    picture.items += painter.function(scope)
+    for title, value in zip(function.result_titles[:_MOST_INPUTS], function.results, strict=False):
+        if feeders := painter.feeders(scope, [value], picture.items):
+            picture.items.append(box := picture.box("output", title))
+            painter.join(feeders, box.id)
+            picture.marks[box.id] = {"same": feeders[0]}
+    return picture

@@ -1,0 +1,86 @@
+"""The timeline from knok's IR to assembly, and what happens at each step."""
+
+from knok_lab.compiler.stages import STAGES
+
+_TEXTS = {
+    "ir": (
+        "knok IR",
+        "Tracing ran your Python once and recorded every op with its exact type. Python's loops "
+        "are unrolled, and ops such as softmax are calls to small graphs of their own.",
+    ),
+    "rewrites": (
+        "rewrites",
+        "knok-lab inlines calls, folds constants and removes repeated and unused work. It then "
+        "splits long sums and widens 16-bit arithmetic, so that IREE loses no digits.",
+    ),
+    "input": (
+        "linalg",
+        "Each op becomes MLIR, mostly of the linalg dialect: a nest of loops with a map from the "
+        "loops to each operand's indices. Tensors are still values with no place in memory.",
+    ),
+    "abi": (
+        "abi",
+        "IREE wraps the function so that a program can call it. Arguments arrive as buffer views, "
+        "which carry a shape and a type, and are imported as tensors.",
+    ),
+    "preprocessing": (
+        "prepare",
+        "The module is tied to a device, whose description now appears at the top. Passes named "
+        "in a preprocessing flag would run here.",
+    ),
+    "global-optimization": (
+        "optimize",
+        "Ops are simplified across the whole function. Axes of size 1 are dropped, transposes are "
+        "pushed into their neighbours, and most named ops turn into linalg.generic.",
+    ),
+    "dispatch-creation": (
+        "fuse",
+        "Ops are fused into dispatches, each of which becomes one kernel. Values inside a dispatch "
+        "can stay in registers, while those that pass between two are written to memory.",
+    ),
+    "flow": (
+        "flow",
+        "Each dispatch's body moves out into an executable, and equal ones are merged. What is "
+        "left of the function is the list of kernels to launch and the tensors between them.",
+    ),
+    "stream": (
+        "stream",
+        "Tensors become ranges of bytes, and temporary ones are packed into a shared buffer. "
+        "Launches are put in order, and those that need not wait for each other run together.",
+    ),
+    "executable-sources": (
+        "bind",
+        "Each kernel gets a variant for the target. Its arguments become numbered bindings, "
+        "which the runtime will point at buffers.",
+    ),
+    "executable-configurations": (
+        "tile",
+        "Each kernel gets a strategy and tile sizes, written as lowering_config. They say how "
+        "much a workgroup computes, and how much one vector instruction does.",
+    ),
+    "executable-targets": (
+        "codegen",
+        "The tiles are applied: loops are split, vectorized and unrolled, and tensors become "
+        "memory. The kernels end in the dialect of the target, such as LLVM or SPIR-V.",
+    ),
+    "hal": (
+        "hal",
+        "The kernels are linked and assembled into a binary. The rest becomes calls to the "
+        "hardware layer, which allocate buffers and record commands.",
+    ),
+    "vm": (
+        "vm",
+        "The code that launches the kernels becomes instructions for IREE's small virtual "
+        "machine. This module, stored as bytecode, is what the runtime loads.",
+    ),
+    "assembly": (
+        "assembly",
+        "This is the code that the device runs, one function for each kernel. On a CPU most "
+        "instructions keep their source; on a GPU, only their kernel.",
+    ),
+}
+
+TIMELINE = [
+    {"name": name, "label": _TEXTS[name][0], "about": _TEXTS[name][1]}
+    for name in ("ir", "rewrites", *STAGES, "assembly")
+]

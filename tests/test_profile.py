@@ -1,0 +1,62 @@
+"""Each kernel's time, cost and source."""
+
+import numpy as np
+import pytest
+from helpers import needs_vulkan, normal
+from test_explorer import LAYERS
+
+import knok_lab as kl
+from knok_lab.frontends.cell import run_cell
+
+
+def graph_of(code, target="cpu"):
+    return run_cell(code, {}, target).entry(None)
+
+
+@pytest.mark.parametrize("decorator", ["", "@graph(inline=False)"])
+def test_kernels_have_their_calls_names_and_their_lines(decorator):
+    profile = graph_of(decorator + LAYERS).profile()
+    first, second, last = profile.kernels
+    assert (first.name, second.name) == ("first: matmul + floor", "second: matmul + floor")
+    assert (first.lines, last.lines) == ((3,), (8,))
+    assert first.flops == second.flops == 32 * 64 * (2 * 64 + 1)
+    assert first.bytes == 4 * (2 * 32 * 64 + 64 * 64)
+    assert all(kernel.seconds > 0 for kernel in profile.kernels)
+    assert "second: matmul + floor" in repr(profile) and "GFLOP/s" in profile._repr_html_()
+
+
+def test_a_kernel_in_a_loop_counts_every_step_and_one_in_a_skipped_branch_none():
+    profile = graph_of("""
+def g(x: f32[8, 8], go: bool = False):
+    x = fori_loop(0, 1000, lambda _, h: tanh(h @ x), x)
+    return cond(go, lambda: exp(x), lambda: x)""").profile()
+    by_name = {kernel.name: kernel for kernel in profile.kernels}
+    step, skipped = by_name["matmul + tanh"], by_name["exp"]
+    assert (step.runs, step.flops) == (1000, 1000 * 64 * 17)
+    assert (skipped.runs, skipped.seconds, skipped.flops) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i32", "f16", "bf16", "f64"])
+def test_every_type_and_captured_arrays(dtype):
+    code = f"\nw = arange(6.0)\ndef g(x: {dtype}[6], empty: f32[0], s: f32):\n"
+    assert graph_of(code + "    return x.astype(f32) * w + s").profile().kernels
+
+
+def test_the_callers_arrays_are_left_alone():
+    @kl.graph
+    def double(x: kl.InOut[kl.f32[64]]):
+        x += x
+
+    x = normal(64)
+    assert double.profile(x).kernels and np.array_equal(x, normal(64))
+
+
+def test_packed_products_are_profiled():
+    kernels = graph_of("\ndef g(a: f32[130, 70]):\n    return a @ a.T").profile().kernels
+    assert sum(kernel.flops for kernel in kernels) == 2 * 130 * 130 * 70
+
+
+@needs_vulkan
+def test_on_a_gpu():
+    kernels = graph_of(LAYERS, "vulkan").profile().kernels
+    assert kernels[0].name == "first: matmul" and all(kernel.seconds > 0 for kernel in kernels)
