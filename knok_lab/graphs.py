@@ -180,7 +180,7 @@ class Graph:
     @without_library_frames
     def mlir(self, stage: str = "input") -> str:
         """MLIR text: what is handed to IREE, or the module after one of its phases."""
-        return str(self._instance({}).program.describe(stage)["text"])
+        return self._instance({}).program.text(stage)
 
     @without_library_frames
     def stage(self, name: str = "input") -> Stage:

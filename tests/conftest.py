@@ -36,7 +36,9 @@ class Notebook:
 
 @pytest.fixture
 def notebook():
-    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+    # With an output cache, each reset would collect the garbage of the whole test run.
+    config = Config(HistoryManager={"enabled": False}, InteractiveShell={"cache_size": 0})
+    shell = InteractiveShell.instance(config=config)
     shell.reset()
     shell.run_line_magic("load_ext", "knok_lab")
     shell.run_line_magic("config", "KnokMagics.target = 'cpu'")

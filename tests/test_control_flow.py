@@ -101,7 +101,7 @@ def test_a_branch_that_returns_an_argument_gives_a_copy():
 
 def test_loops_and_branches_are_boxes_in_the_picture():
     svg = rnn.specialize(T=1000).job({}, {}).draw().svg
-    assert 'class="cluster"' in svg and "1,000 steps" in svg and ">tanh<" in svg
+    assert 'class="cluster region"' in svg and "1,000 steps" in svg and ">tanh<" in svg
     branching = graph_for(lambda x: kl.cond(x > 0, lambda: -x, lambda: kl.exp(x)), normal())
     assert all(text in branching.job({}, {}).draw().svg for text in ("if true", "if false"))
 

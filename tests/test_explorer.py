@@ -19,10 +19,10 @@ LAYERS = """
 def layer(x: f32[32, 64], w: f32[64, 64]):
     return floor(x @ w)
 
-def net(x: f32[32, 64], v: f32[64, 64], w: f32[64, 64]):
+def net(x: f32[32, 64], v: f32[64, 64], w: f32[64, 64], u: f32[64, 32]):
     first = layer(x, v, name="first")
     second = layer(first, w, name="second")
-    return relu(second @ w[:, :32])"""
+    return relu(second @ u)"""
 
 
 def explore(code, target="cpu", **sizes):
@@ -246,6 +246,7 @@ def test_a_transformer_blocks_card_is_small():
         ("\n    y = conv2d(f(x), w, stri", ["stride="]),
         ("\ndef g(x: f32[4] = inputs.no", ["normal"]),
         ("\n    return np.resh", []),
+        ("\n    hidden = x\n    return hid", ["hidden"]),
     ],
 )
 def test_completions(typed, expected):

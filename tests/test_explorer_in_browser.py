@@ -22,11 +22,24 @@ def run(lab, name, *cells):
 
 
 def box(card, text):
-    return card.locator(".node", has_text=text).first
+    return card.locator(".node", has=card.page.locator("text", has_text=text)).first
+
+
+def expect_lit_boxes(card, *titles):
+    expect(card.locator(".node.knok-lit > text[font-weight]")).to_have_text(list(titles))
 
 
 def lit(card, kind):
     return card.locator(f"{kind}.knok-lit")
+
+
+def expect_lit_in_editor(editor, text):
+    """The editor cuts a highlight wherever its own colours change."""
+    joined = (
+        "[...editor.querySelectorAll('.knok-editor-lit')].map(part => part.textContent).join('')"
+    )
+    script = f"([editor, text]) => {joined} == text"
+    editor.page.wait_for_function(script, arg=[editor.element_handle(), text])
 
 
 def expect_links_between_graph_and_mlir(card):
@@ -34,7 +47,7 @@ def expect_links_between_graph_and_mlir(card):
     expect(lit(card, ".knok-line").filter(has_text="math.sqrt")).to_be_visible()
     expect(lit(card, ".knok-line").filter(has_text="matmul")).to_have_count(0)
     card.locator(".knok-line", has_text="math.absf").locator(".knok-op").click()
-    expect(lit(card, ".node")).to_have_text([re.compile("abs")])
+    expect_lit_boxes(card, "abs")
     expect(card.locator(".knok-inspector")).to_contain_text(re.compile(r"FLOPs\s*1,024"))
 
 
@@ -43,16 +56,16 @@ def test_links_go_both_ways_between_every_level(lab):
     editor = lab.page.locator(".jp-CodeCell .cm-content").nth(1)
     expect_links_between_graph_and_mlir(card)
     expect(card.locator(".knok-inspector")).to_contain_text("0 NaN")
-    expect(editor.locator(".knok-editor-lit")).to_have_text(["abs(x @ w)"])
+    expect_lit_in_editor(editor, "abs(x @ w)")
 
     open_tab(card, "Assembly")
-    editor.get_by_text("sqrt").click()
+    editor.get_by_text("abs").click(position={"x": -20, "y": 6}, force=True)  # on sqrt
     instructions = lit(card, ".knok-sheet .knok-line")
     expect(instructions.first).to_contain_text("sqrt")
     expect(instructions.filter(has_not_text=re.compile("sqrt|mov"))).to_have_count(0)
     card.locator(".knok-source").get_by_text("relu").click()
     instructions.first.locator(".knok-op").click()
-    expect(editor.locator(".knok-editor-lit")).to_have_text(["relu(h @ w)"])
+    expect_lit_in_editor(editor, "relu(h @ w)")
 
     card.locator(".knok-code").first.evaluate("code => code.scrollTo(0, 0)")
     card.locator(".knok-sheet .knok-line[data-line='1']").click(position={"x": 60, "y": 9})
@@ -60,7 +73,7 @@ def test_links_go_both_ways_between_every_level(lab):
 
     open_tab(card, "Kernels")
     card.get_by_role("button", name="matmul + relu").click()
-    expect(lit(card, ".node")).to_have_text([re.compile("matmul"), re.compile("relu")])
+    expect_lit_boxes(card, "matmul", "relu")
     expect(card).to_contain_text(re.compile(r"workgroups? .*\[32, 32\]"))
     box(card, "abs").click()
     expect(lit(card, "button")).to_have_text(["1matmul + abs + sqrt"])
@@ -72,7 +85,7 @@ def test_links_go_both_ways_between_every_level(lab):
     open_tab(card, "Memory")
     expect(card).to_contain_text("The peak is 8 KiB")
 
-    card.get_by_label("Target").select_option("cuda")
+    card.get_by_label("Target", exact=True).select_option("cuda")
     open_tab(card, "Assembly")
     expect(card.locator(".knok-tools")).to_contain_text("of its kernel")
     expect(card.locator(".knok-sheet")).to_contain_text("dispatch_0")
@@ -91,7 +104,7 @@ def test_folding_searching_downloading_and_the_keyboard(lab):
     card.locator(".knok-picture").press("Enter")
     expect(box(card, "select")).to_be_visible()
     card.locator(".knok-picture").press("ArrowUp")
-    expect(lit(card, ".node")).to_have_text([re.compile("select")])
+    expect_lit_boxes(card, "select")
     lab.page.keyboard.press("Escape")
     expect(lit(card, ".node")).to_have_count(0)
 
@@ -110,7 +123,7 @@ def test_folding_searching_downloading_and_the_keyboard(lab):
 
 
 def expect_explorable_with_no_kernel(card):
-    expect(card.get_by_label("Target")).to_be_disabled()
+    expect(card.get_by_label("Target", exact=True)).to_be_disabled()
     expect_links_between_graph_and_mlir(card)
     card.locator(".knok-opener").click()
     expect(box(card, "select")).to_have_count(1)
@@ -218,8 +231,8 @@ def test_the_launcher_the_insert_command_and_the_side_panel(lab):
     panel = lab.page.locator(".knok-page .knok-card")
     box(panel, "relu").click()
     expect(lab.text.locator(".knok-editor-lit").first).to_have_text("relu(h)")
-    panel.get_by_label("Target").select_option("vmvx")
-    expect(lab.text.get_by_label("Target").first).to_have_value("vmvx")
+    panel.get_by_label("Target", exact=True).select_option("vmvx")
+    expect(lab.cards.first.get_by_label("Target", exact=True)).to_have_value("vmvx")
     open_tab(panel, "Assembly")
     expect(panel.locator(".knok-sheet")).to_contain_text("vmvx")
 

@@ -44,7 +44,7 @@ def test_the_live_card(lab):
     expect(card.locator(".knok-code")).to_contain_text("llvm-cpu")
     expect(card.locator("svg")).to_contain_text("hal.command_buffer")
 
-    card.get_by_label("Target").select_option("vmvx")
+    card.get_by_label("Target", exact=True).select_option("vmvx")
     expect(card.locator(".knok-code")).to_contain_text("vmvx-bytecode")
     expect(card).to_contain_text("matches reference")
 
@@ -116,8 +116,8 @@ def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_co
     card.get_by_role("tab", name="Assembly").click()
     assembly = card.locator(".knok-sheet")
     for target, code in (("cuda", ".entry"), ("hip", ".amdgcn_target"), ("metal", "kernel void")):
-        card.get_by_label("Target").select_option(target)
+        card.get_by_label("Target", exact=True).select_option(target)
         expect(assembly).to_contain_text(code)
-    card.get_by_label("Target").select_option("vulkan")
+    card.get_by_label("Target", exact=True).select_option("vulkan")
     expect(state).to_contain_text(re.compile(r"matches reference.*s on "))
     expect(assembly).to_contain_text("spirv.module")

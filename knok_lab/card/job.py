@@ -131,7 +131,7 @@ class Job:
 
     def _compile(self, card: Card) -> None:
         card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
-        card.mlir = self.instance.program.describe("input")["text"]
+        card.mlir = self.instance.program.text("input")
         module = self.instance.program.module
         cached = " (from the cache)" if module.was_cached else ""
         card.steps.append(("compile", format_seconds(module.seconds) + cached))

@@ -159,11 +159,17 @@ class Program:
         """Text from which IREE's own tools can go on."""
         return self.texts(stage, ENTRY)[0]
 
+    def text(self, stage: str) -> str:
+        return str(self._reading("print_stage", stage)[0])
+
     def describe(self, stage: str) -> dict[str, Any]:
-        """What `describe_stage` in `service.py` gives. For the input, nothing is compiled."""
+        """What `describe_stage` in `service.py` gives."""
+        return dict(self._reading("describe_stage", stage))
+
+    def _reading(self, job: str, stage: str) -> Any:
+        """Reading the input compiles nothing."""
         require_stage(stage)
-        unfused = () if stage == "input" else self._unfused
-        return dict(self._job("describe_stage", stage, stage, "", unfused))
+        return self._job(job, stage, stage, "", () if stage == "input" else self._unfused)
 
     def passes(self, stage: str) -> list[Pass]:
         """Those of the phase that leads to `stage`, if they changed something."""

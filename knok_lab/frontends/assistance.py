@@ -1,6 +1,8 @@
 """What Tab and Shift-Tab know inside a `%%knok_graph` cell."""
 
+import builtins
 import inspect
+import keyword
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -63,11 +65,17 @@ def completions(before: str, variables: Mapping[str, Any]) -> tuple[str, list[st
         choices = _VALUES.get(previous, _OPTIONS if previous else ())
     else:
         word, choices = _last_name(before, variables)
-        name, names = _last_name(_open_call(before), variables)
-        if inspect.isfunction(callee := names.get(name)) and not before.endswith(f".{word}"):
-            parameters = inspect.signature(callee).parameters.values()
-            choices = [*(f"{p.name}=" for p in parameters if p.default is not p.empty), *choices]
-    return word, [choice for choice in choices if choice.startswith(word)]
+        if not before.endswith(f".{word}"):
+            name, names = _last_name(_open_call(before), variables)
+            callee = names.get(name)
+            known = (
+                inspect.signature(callee).parameters.values() if inspect.isfunction(callee) else ()
+            )
+            arguments = (f"{own.name}=" for own in known if own.default is not own.empty)
+            written = re.findall(r"\b[^\W\d]\w*", before.partition("\n")[2].removesuffix(word))
+            others = [*written, *variables, *dir(builtins), *keyword.kwlist]
+            choices = [*arguments, *choices, *(name for name in others if name[0] != "_")]
+    return word, [choice for choice in dict.fromkeys(choices) if choice.startswith(word)]
 
 
 def _option_help(before: str) -> str:
@@ -94,27 +102,18 @@ def help_text(cell: str, cursor: int, variables: Mapping[str, Any]) -> str:
 
 
 def assist(kernel: Any, variables: Mapping[str, Any]) -> None:
-    """Puts our answers before the kernel's own. IPython's help hooks are not given the cell."""
+    """Answers before the kernel does. IPython's help hooks are not given the cell."""
     do_complete, do_inspect = (
         getattr(type(kernel), name) for name in ("do_complete", "do_inspect")
     )
 
     async def complete(code: str, cursor_pos: int) -> Any:
-        reply = await _awaited(do_complete(kernel, code, cursor_pos))
-        word, ours = (
-            completions(code[:cursor_pos], variables) if code.startswith(MAGIC) else ("", [])
-        )
-        if not ours:
-            return reply
-        start = cursor_pos - len(word)
-        fits = reply["cursor_start"] == start and "\n" in code[:cursor_pos]
-        matches = list(dict.fromkeys([*ours, *(reply["matches"] if fits else ())]))
-        return reply | {
-            "matches": matches,
-            "cursor_start": start,
-            "cursor_end": cursor_pos,
-            "metadata": {},
-        }
+        is_ours = code.startswith(MAGIC)
+        word, matches = completions(code[:cursor_pos], variables) if is_ours else ("", [])
+        if not matches:
+            return await _awaited(do_complete(kernel, code, cursor_pos))
+        place = {"cursor_start": cursor_pos - len(word), "cursor_end": cursor_pos}
+        return {"status": "ok", "matches": matches, "metadata": {}, **place}
 
     async def explain(code: str, cursor_pos: int, *options: Any) -> Any:
         if code.startswith(MAGIC) and (text := help_text(code, cursor_pos, variables)):

@@ -12,7 +12,12 @@ interface Model {
   get(name: "document"): CardDocument;
   send(request: object): void;
   on(event: string, listener: (reply: Reply) => void): void;
+  /** In JupyterLab, where a model is not told that its kernel has ended. */
+  widget_manager?: { kernel?: { statusChanged?: StatusSignal } };
 }
+
+type StatusListener = (kernel: unknown, status: string) => void;
+type StatusSignal = Record<"connect" | "disconnect", (listener: StatusListener) => void>;
 
 const GONE = "The kernel behind this card is gone. Run the cell to see this view.";
 
@@ -29,14 +34,20 @@ export default {
           if (error) reject(new Error(error));
           else resolve(answer);
         });
-        model.send({ id, ...request });
+        try {
+          model.send({ id, ...request });
+        } catch {
+          giveUp();
+        }
       });
     const giveUp = () => {
       isGone = true;
       for (const settle of pending.values()) settle({ error: GONE });
     };
     model.on("msg:custom", (reply) => pending.get(reply.id)?.(reply));
-    model.on("comm_live_update", giveUp);
+    const statusChanged = model.widget_manager?.kernel?.statusChanged;
+    const watch: StatusListener = (_, status) => /dead|restarting/.test(status) && giveUp();
+    statusChanged?.connect(watch);
     model.on("comm:close", giveUp);
 
     const card = new Card(model.get("document"), {
@@ -47,6 +58,9 @@ export default {
     });
     model.on("change:document", () => card.update(model.get("document")));
     el.append(card.node);
-    return giveUp;
+    return () => {
+      statusChanged?.disconnect(watch);
+      giveUp();
+    };
   },
 };

@@ -23,6 +23,7 @@ class SavedCard extends Widget implements IRenderMime.IRenderer {
     const document = model.data[MIME_TYPE] as unknown as CardDocument;
     this.document = { ...document, busy: false };
     this.card = undefined;
+    this.node.replaceChildren();
     this.draw();
   }
 
