@@ -1,19 +1,21 @@
 """Times contenders in interleaved rounds, each in its own process so that no threads compete."""
 
+import atexit
 import contextlib
 import multiprocessing
 import statistics
 import time
 
-ROUNDS = 7
-_SECONDS_A_ROUND = 0.1
-_SETTLING_SECONDS = 0.03  # thread pools spin for a while after their last call
+import psutil
+
+ROUNDS = 5
+_SECONDS_A_ROUND = 0.06
 
 
 def _median_seconds(call):
     seconds = []
     deadline = time.perf_counter() + _SECONDS_A_ROUND
-    while len(seconds) < 5 or time.perf_counter() < deadline:
+    while len(seconds) < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
@@ -34,17 +36,22 @@ class Contenders:
 
     def __init__(self, preparers):
         context = multiprocessing.get_context("spawn")
-        self.pipes = {}
+        self.pipes, self.processes = {}, {}
         for name, prepare in preparers.items():
             self.pipes[name], theirs = context.Pipe()
-            context.Process(target=_serve, args=(prepare, theirs), daemon=True).start()
+            process = context.Process(target=_serve, args=(prepare, theirs), daemon=True)
+            process.start()
+            theirs.close()
+            self.processes[name] = psutil.Process(process.pid)
+        atexit.register(lambda: [process.resume() for process in self.processes.values()])
 
     def _ask(self, request):
         answers = {}
         for name, pipe in self.pipes.items():
+            self.processes[name].resume()
             pipe.send(request)
             answers[name] = pipe.recv()
-            time.sleep(_SETTLING_SECONDS)
+            self.processes[name].suspend()  # thread pools spin for a while after their last call
         return answers
 
     def prepare(self, *key):

@@ -51,7 +51,7 @@ def _op_entries(target, words, folder):
 
 def _benchmark_entries(target, words, folder):
     """Their inputs come from a seed, and a sample of the result stands for all of it."""
-    for number, case in enumerate(runpy.run_path(str(HERE.parent / "workloads.py"))["CASES"]):
+    for number, case in enumerate(runpy.run_path(str(HERE.parent / "workloads.py"))["THIRTEEN"]):
         if words(case.name):
             graph = case.graph().to(target)
             expected = graph.reference(*case.inputs()).reshape(-1)
@@ -82,7 +82,8 @@ def main():
         for source in package.rglob("*.py"):
             archive.write(source, source.relative_to(package.parent))
         archive.write(HERE / "runner.py", "__main__.py")
-        archive.write(HERE.parent / "workloads.py", "workloads.py")
+        for name in ("workloads.py", "peers.py"):
+            archive.write(HERE.parent / name, name)
         for make in (_op_entries, _benchmark_entries):
             for entry, (artifact, arrays) in make(options.target, is_chosen, Path(folder)):
                 archive.writestr(f"cases/{len(entries)}.knok", artifact)

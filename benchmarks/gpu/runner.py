@@ -10,6 +10,7 @@ import sys
 import zipfile
 
 import numpy as np
+import peers
 import workloads
 
 from knok_lab.analysis.comparison import assert_close
@@ -24,9 +25,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would tak
 
 def _peers():
     found = {}
-    for name, prepare in (("JAX", workloads.with_jax), ("PyTorch", workloads.with_torch)):
+    for name, prepare in (("JAX", peers.with_jax), ("PyTorch", peers.with_torch)):
         try:
-            prepare(0, "gpu")()
+            prepare(0, platform="gpu")()
             found[name] = prepare
         except (ImportError, RuntimeError, AssertionError) as error:
             print(f"{name} is not timed: {str(error).splitlines()[0]}")
@@ -46,7 +47,9 @@ def _times(executable, inputs, number, peers):
     phases = []
     whole = measure(lambda: phases.append(executable.phases(inputs)), 0.3).median
     parts = (np.median([call[name] for call in phases]) for name in phases[0])
-    theirs = (measure(prepare(number, "gpu"), 0.3, first=0).median for prepare in peers.values())
+    theirs = (
+        measure(prepare(number, platform="gpu"), 0.3, first=0).median for prepare in peers.values()
+    )
     return " | ".join(f"{seconds * 1e6:,.0f}" for seconds in (whole, *parts, *theirs))
 
 
@@ -60,7 +63,7 @@ def main():
             sys.exit(gpus.advice(driver))
         stored = list(np.load(io.BytesIO(bundle.read(f"cases/{number}.npz"))).values())
         if "workload" in entry:
-            inputs = workloads.CASES[entry["workload"]].inputs()
+            inputs = workloads.THIRTEEN[entry["workload"]].inputs()
         else:
             inputs = [stored.pop(0).view(t.dtype.dtype).reshape(t.shape) for t in binary.inputs]
         try:

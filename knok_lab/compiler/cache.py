@@ -17,6 +17,10 @@ def folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("knok-lab")
 
 
+def key(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
 def _seal(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 

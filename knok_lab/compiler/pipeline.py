@@ -17,6 +17,7 @@ from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodie
 from knok_lab.lowering.module import build_module
 from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.tiles import retile
+from knok_lab.lowering.vectors.replace import vectorize
 
 _set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
 _set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
@@ -70,16 +71,25 @@ class Pipeline:
             locate_implied_bodies(self.module.operation)
             self.report |= schedule(self.module) | {"features": cpu_features(self.module)}
 
-    def advance(self, goal: str, *, retiles: bool = True) -> Any:
+    def tune(self) -> None:
+        """Our own code for the CPU kernels that it fits, and our tile sizes for others."""
+        retile(self.module)
+        self._read()
+        if self.options.vectorizes:
+            for name, own in vectorize(self.module, self.report["features"]).items():
+                self.report["codes"][name] |= own
+
+    def advance(self, goal: str, *, tunes: bool = True) -> Any:
         """The module at `goal`, unless it is past that already."""
         for stop in (DISPATCHED, CONFIGURED, goal):
             if position(self.stage) < position(stop) <= position(goal):
                 self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop
                 if stop == CONFIGURED:
                     require_sound(self.module)
-                    if retiles and self.options.retiles:
-                        retile(self.module)
-                self._read()
+                if stop == CONFIGURED and tunes and self.options.retiles:
+                    self.tune()
+                else:
+                    self._read()
         return self.module
 
     def finish(self) -> bytes:

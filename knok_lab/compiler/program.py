@@ -50,7 +50,7 @@ class Module:
 def _toolchain() -> str:
     """Changes with IREE's version and with our lowering's source."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("lowering/*.py")), *sorted(package.glob("compiler/*.py"))]
+    sources = [*sorted(package.glob("lowering/**/*.py")), *sorted(package.glob("compiler/*.py"))]
     lowering = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{importlib.metadata.version('iree-base-compiler')} {lowering}"
 
@@ -210,8 +210,9 @@ class Program:
         return json.loads(self._through_cache(ask, job, edited, name, detail, bool(unfused))[0])
 
     def _through_cache(self, make: Callable[[], bytes], *what: object) -> tuple[bytes, bool]:
-        facts = what, digest(self.function), self.flags, _toolchain(), processor.description()
-        key = hashlib.sha256(repr(facts).encode()).hexdigest()
+        key = disk.key(
+            what, digest(self.function), self.flags, _toolchain(), processor.description()
+        )
         # A user's flag may read a file or write one, and the key can know neither.
         if not self._has_file_flags() and (content := disk.load(key)) is not None:
             return content, True

@@ -23,7 +23,6 @@ from knok_lab.ir.options import Options
 from knok_lab.lowering.dataflow import dataflow
 from knok_lab.lowering.listing import cpu_lines, gpu_lines
 from knok_lab.lowering.locations import line_places, simplify_for_llvm
-from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.walking import inside
 
 Source = Function | StageText
@@ -85,11 +84,11 @@ def list_passes(source: Source, flags: Sequence[str], options: Options, stage: s
     if process.returncode and not passes:
         pipeline.advance(stage)  # which says why it fails
     if stage == CONFIGURED and options.retiles and not process.returncode:
-        module = pipeline.advance(stage, retiles=False)
+        module = pipeline.advance(stage, tunes=False)
         before = module.operation.get_asm(use_local_scope=True)
-        retile(module)
+        pipeline.tune()
         after = module.operation.get_asm(use_local_scope=True)
-        passes += filter(None, [Pass.of("knok-lab's tile sizes", "", before, after)])
+        passes += filter(None, [Pass.of("knok-lab's tiles and vectors", "", before, after)])
     return json.dumps(list(map(astuple, passes)))
 
 

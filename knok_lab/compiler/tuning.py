@@ -22,13 +22,11 @@ _WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
 
 
 def _repays_packing(node: Node) -> bool:
-    """Packing costs a copy of each matrix, but it pads to whole tiles and lays them in order."""
+    """Packing costs a copy of each matrix, but it lays their tiles in order."""
     if node.op != "matmul" or len(node.type.shape) != 2:
         return False
     (rows, columns), terms = node.type.shape, summed_terms(node)
-    is_ragged = bool(rows % 8 or columns % 32 or terms % 4)
-    is_large = min(rows, columns, terms) >= _SMALLEST_PACKED_SIDE
-    return is_large and (is_ragged or columns >= _WIDEST_UNPACKED)
+    return min(rows, terms) >= _SMALLEST_PACKED_SIDE and columns >= _WIDEST_UNPACKED
 
 
 def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The CPU's instruction sets."""
 
+import os
 import platform
 import re
 from collections.abc import Iterable
@@ -45,3 +46,12 @@ def obstacle(needed_family: str, needed_sets: Iterable[str]) -> str:
         return f"The code is for {needed_family}, and this CPU is {family()}."
     missing = sorted(set(needed_sets) - instruction_sets(description().split()))
     return f"The code uses {', '.join(missing)}, which this CPU lacks." if missing else ""
+
+
+@cache
+def cores() -> int:
+    """The physical cores that this process may use, each of which gets one of IREE's threads."""
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    return min(filter(None, (psutil.cpu_count(logical=False), allowed)), default=1)

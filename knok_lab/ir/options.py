@@ -8,6 +8,7 @@ class Options:
     backend: str
     retiles: bool
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
+    vectorizes: bool = True  # if it retiles: whether kernels may get our own vector code
 
     @property
     def is_host(self) -> bool:
