@@ -90,7 +90,11 @@ class Program:
         edited: StageText | None = None,
     ) -> None:
         self.target, self.edited = target, edited
-        legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks)
+        legal, self.lineage = legalize(
+            optimized,
+            has_f64=f64 not in target.lacks,
+            has_vectors=target.kind.backend == "llvm-cpu",
+        )
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
         self.weights = [node.attributes["data"].array for node in captured]

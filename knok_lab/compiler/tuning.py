@@ -19,6 +19,7 @@ _PACKING = "--iree-opt-data-tiling"
 PORTABLE_FLAGS = (*_ALWAYS, _PACKING)  # those that are not about the target
 _SMALLEST_PACKED_SIDE = 64
 _WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
+_LARGEST_UNPACKED = 2**19  # elements of the right operand
 
 
 def _repays_packing(node: Node) -> bool:
@@ -26,7 +27,9 @@ def _repays_packing(node: Node) -> bool:
     if node.op != "matmul" or len(node.type.shape) != 2:
         return False
     (rows, columns), terms = node.type.shape, summed_terms(node)
-    return min(rows, terms) >= _SMALLEST_PACKED_SIDE and columns >= _WIDEST_UNPACKED
+    return min(rows, terms) >= _SMALLEST_PACKED_SIDE and (
+        columns >= _WIDEST_UNPACKED or terms * columns >= _LARGEST_UNPACKED
+    )
 
 
 def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tuple[str, ...]:

@@ -74,3 +74,14 @@ def chain_ends(function: Function) -> set[Value]:
             if length == _LONGEST_CHAIN:
                 found.add(node.result)
     return found
+
+
+def transposed_products(function: Function) -> set[Value]:
+    """IREE would have such a product write its columns as rows, at half the speed."""
+    turned: set[Value] = set()
+    for node in reversed(function.nodes):
+        if node.op == "transpose" and node.attributes["axes"][-1] != len(node.type.shape) - 1:
+            turned.add(node.operands[0])
+        elif node.op in ("reshape", "transpose", "add", "multiply") and node.result in turned:
+            turned.update(node.operands)
+    return {node.result for node in function.nodes if node.op == "matmul" and node.result in turned}

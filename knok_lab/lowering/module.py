@@ -18,7 +18,7 @@ from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering import control
 from knok_lab.lowering.elements import element_rules
-from knok_lab.lowering.fences import chain_ends, read_two_ways
+from knok_lab.lowering.fences import chain_ends, read_two_ways, transposed_products
 from knok_lab.lowering.locations import locate_implied_bodies
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
@@ -113,7 +113,7 @@ class _Emitter:
     def _emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         values = dict(zip(function.parameters, arguments, strict=True))
         addends = _addends(function, function is not self.entry)
-        hazards = read_two_ways(function) | chain_ends(function)
+        hazards = read_two_ways(function) | chain_ends(function) | transposed_products(function)
         has_regions = any(node.op not in PRIMITIVES for node in function.nodes)
         uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
         for node in function.nodes:

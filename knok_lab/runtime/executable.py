@@ -116,15 +116,15 @@ class Executable:
         reason = "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)
         return RunError(f"IREE could not {verb} {self.binary.name}", reason)
 
-    def _run_interruptibly(self, inputs: Any) -> Any:
+    def _interruptibly(self, run: Callable[[Any], Any], inputs: Any) -> Any:
         """Native code ignores Ctrl-C, but waiting for it does not. If interrupted, it runs on."""
         outcome: Future[Any] = Future()
 
-        def run() -> None:
+        def settle() -> None:
             try:
-                outcome.set_result(self._run(inputs))
+                outcome.set_result(run(inputs))
             except Exception as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=run, daemon=True).start()
+        threading.Thread(target=settle, daemon=True).start()
         return outcome.result()

@@ -80,7 +80,8 @@ class GpuExecutable(Executable):
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         """The new values of written arguments stay on the device."""
         inputs = self._send(arguments)
-        results = self._receive((self._run_interruptibly if self._is_long else self._run)(inputs))
+        outputs = self._interruptibly(self._run, inputs) if self._is_long else self._run(inputs)
+        results = self._receive(outputs)
         returned = len(results) - self.binary.written
         return [*map(np.asarray, results[:returned]), *results[returned:]]
 

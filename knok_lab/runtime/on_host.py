@@ -21,6 +21,7 @@ _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 _Array, _BufferView = np.ndarray, iree.HalBufferView
 _address, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 _STARTED_IN = os.getpid()
+_NO_PRIORITY: Any = os.sched_param(0) if hasattr(os, "SCHED_BATCH") else None  # only on Linux
 
 
 class HostExecutable(Executable):
@@ -37,6 +38,21 @@ class HostExecutable(Executable):
             self.driver = "local-sync"
         self._is_threaded = self.driver == "local-task"
         super()._load()
+
+    def _run_politely(self, inputs: Any) -> Any:
+        """Woken, this thread would displace one of IREE's, and then spin for up to 4 ms while
+        it waits for that very thread. As a batch thread it displaces none."""
+        try:
+            is_ordinary = os.sched_getscheduler(0) == os.SCHED_OTHER
+            if is_ordinary:
+                os.sched_setscheduler(0, os.SCHED_BATCH, _NO_PRIORITY)
+        except OSError:  # a sandbox may forbid it
+            is_ordinary = False
+        try:
+            return self._run(inputs)
+        finally:
+            if is_ordinary:
+                os.sched_setscheduler(0, os.SCHED_OTHER, _NO_PRIORITY)
 
     def place(self, given: Any, type: TensorType) -> Any:
         return np.asarray(given)
@@ -66,7 +82,8 @@ class HostExecutable(Executable):
         if self._is_threaded and self._process != os.getpid():
             self._load()
         inputs = self._send(arguments)
-        results = self._receive((self._run_interruptibly if self._is_long else self._run)(inputs))
+        run = self._run_politely if self._is_threaded and _NO_PRIORITY else self._run
+        results = self._receive(self._interruptibly(run, inputs) if self._is_long else run(inputs))
         for place in self._small:
             results[place] = results[place].copy()
         return self._unaliased(results, inputs) if self._may_alias else results

@@ -2,7 +2,7 @@
 
 import math
 
-from knok_lab.ir.nodes import Function, fragment
+from knok_lab.ir.nodes import Function, Value, fragment
 from knok_lab.ir.types import DType, f32, f64, i32, i64
 from knok_lab.language.operands import cast, constant, reshaped, widened
 from knok_lab.language.ops.elementwise import add, isnan, maximum, minimum, multiply, where
@@ -20,6 +20,8 @@ from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
+_LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lanes
+_FEWEST_ROWS = 2
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 _LONGEST_RANGE = 40  # in nodes
 
@@ -71,6 +73,28 @@ def _in_blocks(x: Tensor, axis: int, longest: int) -> tuple[Tensor, Tensor]:
     covered = size - size % length
     blocks = reshaped(sliced(x, axis, 0, covered), replaced(x.shape, axis, size // length, length))
     return blocks, sliced(x, axis, covered, size)
+
+
+def split_all_but_rows(x: Tensor) -> Tensor | None:
+    """On the CPU a row is added up in the lanes of vectors, which splits it well enough."""
+    if x.op in _COMBINERS and x.attributes["axes"] == (x.ndim,) and x.size >= _FEWEST_ROWS:
+        row = x.operands[0]
+        if row.shape[-1] <= _LONGEST_ROW and not _is_transposed(row):
+            return None
+    return split_long_reductions(x)
+
+
+def _is_transposed(x: Tensor) -> bool:
+    """Whether a transpose could be fused in, so that the row would not lie along memory."""
+    seen: set[Value] = set()
+    pending = [x]
+    while pending and len(seen) < _LONGEST_RANGE:
+        if (own := pending.pop()).value not in seen and own.op not in ("matmul", "conv"):
+            seen.add(own.value)
+            if own.op in ("transpose", "gather", "reverse", "windows"):
+                return True
+            pending += own.operands
+    return bool(pending)
 
 
 def split_long_reductions(x: Tensor) -> Tensor | None:
@@ -180,6 +204,8 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def legalize(function: Function, *, has_f64: bool) -> tuple[Function, Lineage]:
-    policy = Policy((*RULES, widen_running_sums if has_f64 else tabulate_ranges), shares=True)
+def legalize(function: Function, *, has_f64: bool, has_vectors: bool) -> tuple[Function, Lineage]:
+    swap: dict[Rule, Rule] = {split_long_reductions: split_all_but_rows} if has_vectors else {}
+    rules = (swap.get(rule, rule) for rule in RULES)
+    policy = Policy((*rules, widen_running_sums if has_f64 else tabulate_ranges), shares=True)
     return rewrite(function, policy), policy.lineage

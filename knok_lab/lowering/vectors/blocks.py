@@ -14,6 +14,8 @@ _MOST_ROWS = 12
 _MOST_UNROLLED_STEPS = 3
 _LONGEST_UNROLLED_EPILOGUE = 8  # operations
 _LONGEST_TERM = 12
+_NEAREST_CACHE_BYTES = 24_576
+_NEAR_LOAD, _FAR_LOAD = 2, 4.5  # turns for a vector, which may cross a cache line
 _BUSY_ACCUMULATORS = 8  # two FMA units, each four cycles deep
 
 
@@ -56,11 +58,15 @@ class Blocks(Plan):
                 yield from ((loop, n, width) for n in range(2, min(most, loop.length) + 1))
 
     def _cycles(self, row: Loop | None, rows: int, width: int) -> float:
-        """For one step of the reduction over the whole output. Loads may cross cache lines."""
+        """For one step of the reduction over the whole output, in turns of an FMA unit."""
         tiles = -(-self.lane.length // (width * self.lanes))
         tiles_in_a_row = -(-row.length // rows) / row.length if row else 1
-        step = max(rows * width, _BUSY_ACCUMULATORS, rows + 2 * width) + 0.3 * (rows + width) + 1
-        return tiles * tiles_in_a_row * step
+        depth = math.prod(loop.length for loop in self.root.bound)
+        fits = depth * width * self.lanes * self.root.type.width <= 8 * _NEAREST_CACHE_BYTES
+        loads = rows + width * (_NEAR_LOAD if fits else _FAR_LOAD)
+        step = max(rows * width, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + width) + 1
+        is_scattered = row is not None and any(x.length > 1 for x in self.loops[row.place + 1 : -1])
+        return float(tiles * tiles_in_a_row * step * (1.15 if is_scattered else 1))
 
     def _across(self, corner: Point, row: Position | None) -> list[Point]:
         """The points of one row's vectors. The last moves back to end with the loop."""

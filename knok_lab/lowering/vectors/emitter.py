@@ -8,6 +8,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, memref, scf, vector
 
+from knok_lab.lowering.vectors.exponential import exponential
 from knok_lab.lowering.vectors.terms import Index, Loop, Term
 
 # Where each loop stands: an index value or None, and a constant to add to it.
@@ -145,6 +146,9 @@ class Emitter:
         type = model.results[0].type
         if any(isinstance(operand.type, ir.VectorType) for operand in operands):
             type, operands = self.vector_type(type), list(map(self.spread, operands))
+            if model.name == "math.exp" and isinstance(type.element_type, ir.F32Type):
+                with model.location:
+                    return exponential(operands[0])
         settings = {name: model.attributes[name] for name in model.attributes}
         return ir.Operation.create(
             model.name, [type], operands, settings, loc=model.location

@@ -207,7 +207,9 @@ def _is_read_only(buffer: Any) -> bool:
     op = buffer.owner.operation
     if op.name.startswith("memref."):
         return _is_read_only(op.operands[0])
-    return "descriptor_flags" in op.attributes and bool(op.attributes["descriptor_flags"].value & _READ_ONLY)
+    return "descriptor_flags" in op.attributes and bool(
+        op.attributes["descriptor_flags"].value & _READ_ONLY
+    )
 
 
 def _require_neutral(start: Term, neutral: int | None) -> None:

@@ -1,0 +1,117 @@
+"""Our own vector code, at sizes on each side of every tile's edge."""
+
+import random
+
+import numpy as np
+import oracles
+import pytest
+from helpers import graph_for, normal
+
+import knok_lab as kl
+from knok_lab.compiler.targets import find_target
+
+SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
+TARGETS = ("cpu", "cpu:avx2")
+
+pytestmark = pytest.mark.skipif(find_target("cpu").arch != "x86_64", reason="it is for x86")
+
+
+def product(draw):
+    rows, terms, columns = draw(), draw(), draw()
+    shapes = (rows, terms), (terms, columns), (columns,)
+    return shapes, lambda a, b, c: kl.tanh(a @ b / 8 + c), lambda a, b, c: np.tanh(a @ b / 8 + c)
+
+
+def batched(draw):
+    rows, terms, columns = draw(), draw(), draw()
+    return ((3, terms, rows), (3, terms, columns)), *[lambda a, b: a.mT @ b] * 2
+
+
+def convolution(draw):
+    side, channels = 3 + draw() % 20, 1 + draw() % 6
+    shapes = (2, side, side + 1, channels), (3, 2, channels, draw())
+    return (
+        shapes,
+        lambda x, w: kl.conv2d(x, w, stride=(1, 2)),
+        lambda x, w: oracles.conv2d(x, w, (1, 2)),
+    )
+
+
+def pool(draw):
+    return ((2, 7, 6, draw()),), kl.max_pool2d, lambda x: oracles.pool(np.max, x, (2, 2), (2, 2))
+
+
+def norm(draw):
+    length = 1 + draw()
+    return ((draw(), length), (length,)), kl.layer_norm, oracles.layer_norm
+
+
+def masked_softmax(draw):
+    shape = draw(), draw()
+
+    def expected(x):
+        weights = np.tril(np.exp(x))
+        return weights / weights.sum(-1, keepdims=True)
+
+    return (
+        (shape,),
+        lambda x: kl.softmax(kl.where(kl.tril(kl.ones(shape)) > 0, x, -np.inf)),
+        expected,
+    )
+
+
+def sums(draw):
+    return ((draw(), draw()),), *[lambda x: x.sum(0)[None] * x.max(1)[:, None]] * 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("make", [product, batched, convolution, pool, norm, masked_softmax, sums])
+def test_drawn_sizes(make, target):
+    generator = random.Random(f"{make.__name__} {target}")
+    cases = [make(lambda: generator.choice(SIZES)) for _ in range(8)]
+    inputs = [[normal(*shape, seed=k) for k, shape in enumerate(case[0])] for case in cases]
+
+    def every_case(*tensors):
+        given = iter(tensors)
+        return [ours(*(next(given) for _ in shapes)) for shapes, ours, _ in cases]
+
+    arrays = [array for own in inputs for array in own]
+    graph = graph_for(every_case, *arrays, target=target)
+    for result, own, (_, _, expected) in zip(graph(*arrays), inputs, cases, strict=True):
+        kl.assert_close(result, expected(*map(np.float64, own)), rtol=1e-4, atol=1e-4)
+    assert graph.mlir("executable-configurations").count("no_pipeline")
+
+
+@pytest.mark.parametrize("length", [5, 16, 77])
+def test_a_nan_anywhere_in_a_row_or_column_reaches_its_extremes(length):
+    x = normal(length + 1, length)
+    x[range(length), range(length)] = np.nan
+    graph = graph_for(lambda x: (x.max(1), x.min(1), x.max(0), (-abs(x)).max(1)), x)
+    for result, expected in zip(
+        graph(x), (x.max(1), x.min(1), x.max(0), (-abs(x)).max(1)), strict=True
+    ):
+        np.testing.assert_array_equal(result, expected)
+
+
+def test_exp_is_within_one_unit_in_the_last_place_over_its_whole_range():
+    x = np.linspace(-90, 90, 2**18, dtype=np.float32)
+    x[:6] = np.nan, np.inf, -np.inf, 0, 88.7228, 88.7229
+    pairs = np.stack([x, x], 1)
+    graph = graph_for(lambda x: kl.exp(x).max(1), pairs)
+    assert "math.exp" not in graph.mlir("executable-configurations")
+    exact = np.exp(np.float64(x))
+    is_normal = (exact > 1.18e-38) & (exact < np.finfo(np.float32).max)
+    result = graph(pairs)
+    assert (
+        abs(result[is_normal] - exact[is_normal]) < np.spacing(np.float32(exact[is_normal]))
+    ).all()
+    np.testing.assert_array_equal(result[:4], [np.nan, np.inf, 0, 1])
+    assert (result[exact > 3.40283e38] == np.inf).all() and not result[exact < 1.17e-38].any()
+
+
+@pytest.mark.parametrize("length", [8191, 8193])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_long_rows_keep_their_digits(length, is_transposed):
+    x = np.full((length, 3) if is_transposed else (3, length), 0.1, np.float32)
+    result = graph_for(lambda x: (x.T if is_transposed else x).sum(1), x)(x)
+    kl.assert_close(result, np.full(3, length * np.float64(np.float32(0.1))), rtol=5e-6, atol=0)
