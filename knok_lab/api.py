@@ -7,6 +7,8 @@ from knok_lab.artifacts.artifact import Artifact
 from knok_lab.artifacts.engine import Engine
 from knok_lab.decorator import graph
 from knok_lab.differentiation import grad, value_and_grad
+from knok_lab.experiments.compare import compare
+from knok_lab.experiments.sweep import sweep
 from knok_lab.graphs import Graph
 from knok_lab.ir import errors
 from knok_lab.language.tensor import Tensor
@@ -28,6 +30,8 @@ PUBLIC: dict[str, Any] = {
     "grad": grad,
     "value_and_grad": value_and_grad,
     "assert_close": assert_close,
+    "compare": compare,
+    "sweep": sweep,
     "graph": graph,
     "show": show,
 }

@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 
 from knok_lab.analysis.check import Report, check
-from knok_lab.analysis.profile import Profile, measure_profile
 from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
 from knok_lab.analysis.timing import Timing, time_compiled
+from knok_lab.analysis.tuner import Tuning, tune
 from knok_lab.analysis.values import Values
 from knok_lab.artifacts.artifact import Artifact
 from knok_lab.artifacts.building import build_artifact, choose_drivers
@@ -38,7 +38,7 @@ from knok_lab.runtime.variables import Variable
 from knok_lab.transforms.optimizer import optimize
 from knok_lab.transforms.rewriter import Rule
 from knok_lab.transforms.steps import Step
-from knok_lab.views.kernels import ShownProfile
+from knok_lab.views.profiles import ExplainedProfile
 
 _TYPED = np.ndarray, Variable
 SERIALS = itertools.count()  # tells a cell which graphs it made, and in what order
@@ -76,6 +76,11 @@ class Graph:
     @property
     def target(self) -> str:
         return self._target.name
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """The extra flags that the user gave for IREE."""
+        return self._flags
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -118,9 +123,10 @@ class Graph:
         arrays, sizes = bind(self.definition.signature, args, kwargs)
         return self._instance(sizes), arrays
 
-    def _bind_or_generate(
+    def with_inputs(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Instance, list[Array]]:
+        """The specialization for these arguments or, if there are none, for generated ones."""
         if args or kwargs:
             instance, arrays = self._bind(args, kwargs)
             return instance, list(map(np.asarray, arrays))
@@ -208,33 +214,42 @@ class Graph:
     @without_library_frames
     def export(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> Path:
         """Write a reproducer: the MLIR, the module, the inputs, and IREE's commands."""
-        return write_reproducer(Path(folder), *self._bind_or_generate(args, kwargs))
+        return write_reproducer(Path(folder), *self.with_inputs(args, kwargs))
 
     @without_library_frames
     def check(self, /, *args: Any, **kwargs: Any) -> Report:
         """Compare the reference, the optimized graph and the compiled code."""
-        return check(*self._bind_or_generate(args, kwargs))
+        return check(*self.with_inputs(args, kwargs))
 
     @without_library_frames
     def values(self, /, *args: Any, **kwargs: Any) -> Values:
         """Every named intermediate value, from the reference: `g.values(x)["h"]`."""
-        instance, arrays = self._bind_or_generate(args, kwargs)
+        instance, arrays = self.with_inputs(args, kwargs)
         instance.require_memory("evaluating", copies=2)
         return Values(instance.flat, arrays)
 
     @without_library_frames
     def benchmark(self, /, *args: Any, **kwargs: Any) -> Timing:
         """Time the compiled graph and the reference, for under a second in all."""
-        instance, arrays = self._bind_or_generate(args, kwargs)
+        instance, arrays = self.with_inputs(args, kwargs)
         timing = time_compiled(instance, arrays, budget=0.4)
         return replace(timing, numpy=measure(lambda: instance.reference(arrays), 0.2))
 
     @without_library_frames
-    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+    def profile(self, /, *args: Any, **kwargs: Any) -> ExplainedProfile:
         """Each kernel's measured time, with its FLOPs, bytes and source lines."""
-        instance, arrays = self._bind_or_generate(args, kwargs)
-        profile = measure_profile(instance, kernels_of(instance, ops_of(instance)), arrays)
-        return ShownProfile(**vars(profile))
+        instance, arrays = self.with_inputs(args, kwargs)
+        return ExplainedProfile.of(instance, kernels_of(instance, ops_of(instance)), arrays)
+
+    @without_library_frames
+    def tune(self, /, *args: Any, budget: float = 10, **kwargs: Any) -> Tuning:
+        """Try the compile choices for about `budget` seconds. The winner is kept in the cache."""
+        instance, arrays = self.with_inputs(args, kwargs)
+        tuning = tune(instance, arrays, budget)
+        key = next(key for key, own in self._instances.items() if own is instance)
+        self._instances[key] = replace(instance, choices=tuning.winner)
+        self._ready.clear()
+        return tuning
 
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
         """The shown run, with inputs from `variables` where they fit."""
@@ -286,7 +301,7 @@ class ResumedGraph(Graph):
             "Transform, combine or retarget the original graph, and change its stage after that.",
         )
 
-    to = specialize = optimize = compile = with_definition = _refuse
+    to = specialize = optimize = compile = tune = with_definition = _refuse
 
     def _instance(self, sizes: Mapping[str, int]) -> Instance:
         return self._instances[()]

@@ -1,11 +1,16 @@
 """Each kernel's time, cost and source."""
 
+import platform
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import needs_vulkan, normal
 from test_explorer import LAYERS
 
 import knok_lab as kl
+from knok_lab.analysis.findings import find
+from knok_lab.analysis.roofline import Peaks
 from knok_lab.frontends.cell import run_cell
 
 
@@ -60,3 +65,28 @@ def test_packed_products_are_profiled():
 def test_on_a_gpu():
     kernels = graph_of(LAYERS, "vulkan").profile().kernels
     assert kernels[0].name == "first: matmul" and all(kernel.seconds > 0 for kernel in kernels)
+
+
+def findings(code, seconds, whole):
+    """For made-up times, on a machine of 100 GFLOP/s and 10 GB/s."""
+    graph = graph_of(code)
+    profile = graph.profile()
+    timed = tuple(replace(k, seconds=s) for k, s in zip(profile.kernels, seconds, strict=True))
+    kernels = graph.job({}, {}).explorer.kernels
+    return find(replace(profile, kernels=timed, seconds=whole), kernels, Peaks(100e9, (10e9,) * 4))
+
+
+def test_findings_follow_from_the_times_and_the_ir():
+    code = "\ndef g(a: f32[512, 512]):\n    return softmax(a @ a)"
+    product, rows, between = findings(code, [3e-3, 1e-3], 4e-3)
+    assert (product.kind, rows.kind) == ("compute-bound", "below the roof")
+    assert "89 GFLOP/s" in product.text and "75% of the time" in product.text
+    assert between.kernels == (1, 2) and "1 MiB is written out" in between.text
+    assert findings(code, [1e-3, 2.5e-4], 2e-3)[1].kind == "memory-bound"
+    assert findings(code, [1e-3, 1e-3], 1)[0].kind == "overhead"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 code")
+def test_a_kernel_of_scalar_instructions_is_found():
+    (found,) = findings("\ndef g(a: f32[2000]):\n    return cumsum(a)", [1e-3], 1e-3)
+    assert found.kind == "not vectorized"

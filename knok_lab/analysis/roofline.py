@@ -1,15 +1,12 @@
 """This CPU's peak rates, measured with graphs that do nothing but multiply or move memory."""
 
-import json
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from knok_lab.compiler import cache as disk
 from knok_lab.compiler.targets import find_target
-from knok_lab.hardware import processor
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import TensorType, f32
@@ -54,15 +51,9 @@ def _best_seconds(op: str, *shapes: tuple[int, ...]) -> float:
 
 @cache
 def machine_peaks() -> Peaks:
-    """Measured once for a machine, and then kept in the cache."""
-    key = disk.key("peaks", processor.description(), processor.cores())
-    if (stored := disk.load(key)) is not None:
-        flops, bandwidths = json.loads(stored)
-        return Peaks(flops, tuple(bandwidths))
+    """Measured once in a process, which takes half a second."""
     (rows, terms), (_, columns) = _PRODUCT
-    peaks = Peaks(
+    return Peaks(
         2 * rows * terms * columns / _best_seconds("matmul", *_PRODUCT),
         tuple(size / _best_seconds("add", *[(size // 12,)] * 2) for size in _MOVED_BYTES),
     )
-    disk.store(key, json.dumps(astuple(peaks)).encode())
-    return peaks

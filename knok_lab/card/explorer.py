@@ -6,7 +6,6 @@ from typing import Any
 
 from knok_lab.analysis.kernels import Kernels, Link
 from knok_lab.analysis.ops import Ops, facts_of
-from knok_lab.analysis.profile import measure_profile
 from knok_lab.analysis.provenance import Provenance
 from knok_lab.compiler.passes import Pass
 from knok_lab.ir.errors import CompileError, KnokError, unknown_choice
@@ -15,9 +14,10 @@ from knok_lab.ir.printer import listing
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
-from knok_lab.views.kernels import kernels_document, memory_document, profile_document
+from knok_lab.views.kernels import kernels_document, memory_document
 from knok_lab.views.painter import graph_picture
 from knok_lab.views.pictures import code_picture, dataflow_picture
+from knok_lab.views.profiles import ExplainedProfile
 from knok_lab.views.rewrites import Rewrite, rewrites_of
 from knok_lab.views.sources import source_document
 from knok_lab.views.tensors import TensorView
@@ -176,4 +176,4 @@ class Explorer:
 
     def _profile(self) -> dict[str, Any]:
         self.instance.require_memory("profiling", input_copies=3)
-        return profile_document(measure_profile(self.instance, self.kernels, self._inputs()[0]))
+        return ExplainedProfile.of(self.instance, self.kernels, self._inputs()[0]).as_document()

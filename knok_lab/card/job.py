@@ -1,5 +1,6 @@
 """Does the work behind a card, and reports each step as it is done."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from knok_lab.analysis.shown_inputs import Plan, ShownInputs, build_inputs
 from knok_lab.analysis.timing import time_compiled
 from knok_lab.card.explorer import Explorer
 from knok_lab.card.keeping import keep, keep_cheap_views
+from knok_lab.compiler.costs import estimated_seconds
 from knok_lab.compiler.targets import KINDS
 from knok_lab.ir.errors import KnokError, LimitError
 from knok_lab.ir.nodes import Function, unflatten
@@ -25,6 +27,7 @@ from knok_lab.views.tensors import TensorView
 _RUN_BUDGET = 0.03
 _REFERENCE_BUDGET = 0.015
 _CHECK_BUDGET = 0.5
+_PREVIEW_SECONDS = 0.004  # estimated for compiled code; NumPy takes some times as long
 _MOST_RESULTS = 8
 
 
@@ -40,13 +43,13 @@ def _signature(function: Function, plan: Plan) -> str:
     return f"{function.name}({parameters}) → {results}"
 
 
-def _shown(function: Function, results: list[Array]) -> list[Shown]:
+def _shown(function: Function, results: list[Array], label: str = "") -> list[Shown]:
     shown = []
     titled = zip(function.result_titles, function.results, results, strict=True)
     for title, value, array in itertools.islice(titled, _MOST_RESULTS):
         view = TensorView((array,), most=(2, 6, 8) if len(results) < 3 else (1, 4, 8))
         title += f" ({value.name})" if value.name and title.startswith("result") else ""
-        shown.append(Shown(title, view.summary, repr(view), view.html()))
+        shown.append(Shown(label + title, view.summary, repr(view), view.html()))
     return shown
 
 
@@ -103,6 +106,8 @@ class Job:
         try:
             if self.runs:
                 self.instance.require_memory("running", input_copies=2)
+            if self.runs and self.is_pictured:
+                self._preview(card, update)
             self._compile(card)
             result = None
             if self.runs and not obstacle:
@@ -128,6 +133,16 @@ class Job:
         self.instance.require_memory("running", input_copies=2)
         results = self.instance.run(build_inputs(self.plan, self.instance.flat)[0])
         return _returned(self.instance.function, results)
+
+    def _preview(self, card: Card, update: Callable[[], None]) -> None:
+        """NumPy's result, to look at while the compiler works, if it comes quickly."""
+        instance = self.instance
+        if estimated_seconds(instance.function) > _PREVIEW_SECONDS or instance.program.is_cached:
+            return
+        with contextlib.suppress(KnokError):  # the real run reports it
+            results = instance.reference(self._inputs.build()[0])
+            card.results = _shown(instance.function, results, "reference ")
+            update()
 
     def _compile(self, card: Card) -> None:
         card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]

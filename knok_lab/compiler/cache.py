@@ -25,6 +25,10 @@ def _seal(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
+def has(key: str) -> bool:
+    return os.path.exists(folder() / (key + _SUFFIX))
+
+
 def load(key: str) -> bytes | None:
     """The entry, unless it is missing or damaged."""
     path = folder() / (key + _SUFFIX)

@@ -19,7 +19,7 @@ from knok_lab.compiler.diagnostics import blamed_nodes, explain, reports_error
 from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.stages import StageText, position, require_stage
 from knok_lab.compiler.targets import Target
-from knok_lab.compiler.tuning import choose_flags
+from knok_lab.compiler.tuning import Choices, choose, flags_for
 from knok_lab.hardware import processor
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
 from knok_lab.ir.nodes import Function, Node, hoist_captured
@@ -88,6 +88,7 @@ class Program:
         target: Target,
         extra_flags: Sequence[str],
         edited: StageText | None = None,
+        choices: Choices | None = None,
     ) -> None:
         self.target, self.edited = target, edited
         legal, self.lineage = legalize(
@@ -98,7 +99,8 @@ class Program:
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
         self.weights = [node.attributes["data"].array for node in captured]
-        self.flags = choose_flags(self.function, target, extra_flags)
+        self.choices = choices or choose(self.function, target, extra_flags)
+        self.flags = flags_for(self.choices, target, extra_flags)
         self._has_extra_flags = bool(extra_flags)
 
     @cached_property
@@ -136,7 +138,7 @@ class Program:
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
         retiles = backend == "llvm-cpu" and len(unfused) < len(self.nodes)
-        return Options(backend, retiles, frozenset(unfused))
+        return Options(backend, retiles, frozenset(unfused), self.choices.vectorizes)
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -213,10 +215,16 @@ class Program:
 
         return json.loads(self._through_cache(ask, job, edited, name, detail, bool(unfused))[0])
 
+    def _key(self, *what: object) -> str:
+        how = self.flags, self.choices.vectorizes, _toolchain(), processor.description()
+        return disk.key(what, digest(self.function), how)
+
+    @property
+    def is_cached(self) -> bool:
+        return disk.has(self._key("module", self.edited))
+
     def _through_cache(self, make: Callable[[], bytes], *what: object) -> tuple[bytes, bool]:
-        key = disk.key(
-            what, digest(self.function), self.flags, _toolchain(), processor.description()
-        )
+        key = self._key(*what)
         # A user's flag may read a file or write one, and the key can know neither.
         if not self._has_file_flags() and (content := disk.load(key)) is not None:
             return content, True

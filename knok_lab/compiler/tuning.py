@@ -1,10 +1,15 @@
-"""Chooses IREE's flags for a function."""
+"""The choices that decide a function's speed: from the cost model, or as `tune` found them."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
-from knok_lab.compiler.costs import flops
+from knok_lab.compiler import cache as disk
+from knok_lab.compiler.costs import flops, repays_threads
 from knok_lab.compiler.targets import Target
+from knok_lab.hardware import processor
 from knok_lab.ir.nodes import Function, Node
+from knok_lab.ir.printer import digest
 from knok_lab.primitives.terms import summed_terms
 
 _ALWAYS = (
@@ -32,12 +37,44 @@ def _repays_packing(node: Node) -> bool:
     )
 
 
-def choose_flags(function: Function, target: Target, extra: Sequence[str]) -> tuple[str, ...]:
-    """The whole command line. A user's flag replaces ours of the same name."""
-    flags = [*target.flags, *_ALWAYS]
+@dataclass(frozen=True)
+class Choices:
+    """They matter only on the CPU."""
+
+    packs: bool
+    vectorizes: bool
+    is_threaded: bool
+
+    def __str__(self) -> str:
+        return ", ".join(
+            [
+                "packed" if self.packs else "unpacked",
+                "knok-lab's vectors" if self.vectorizes else "IREE's vectors",
+                "threads" if self.is_threaded else "one thread",
+            ]
+        )
+
+
+def _key(function: Function, target: Target, extra: Sequence[str]) -> str:
+    machine = processor.description(), processor.cores()
+    return disk.key("choices", digest(function), target.flags, tuple(extra), machine)
+
+
+def remember(function: Function, target: Target, extra: Sequence[str], choices: Choices) -> None:
+    disk.store(_key(function, target, extra), json.dumps(asdict(choices)).encode())
+
+
+def choose(function: Function, target: Target, extra: Sequence[str]) -> Choices:
+    if (stored := disk.load(_key(function, target, extra))) is not None:
+        return Choices(**json.loads(stored))
     products = [node for node in function.walk() if node.op in ("matmul", "conv")]
     packable = sum(flops(node) for node in products if _repays_packing(node))
-    if target.kind.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products)):
-        flags.append(_PACKING)
+    packs = target.kind.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products))
+    return Choices(packs, True, repays_threads(function))
+
+
+def flags_for(choices: Choices, target: Target, extra: Sequence[str]) -> tuple[str, ...]:
+    """The whole command line. A user's flag replaces ours of the same name."""
+    flags = [*target.flags, *_ALWAYS, *[_PACKING] * choices.packs]
     overridden = {flag.partition("=")[0] for flag in extra}
     return (*(flag for flag in flags if flag.partition("=")[0] not in overridden), *extra)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knok_lab.compiler.costs import peak_bytes, repays_threads
+from knok_lab.compiler.costs import peak_bytes
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
+from knok_lab.compiler.tuning import Choices
 from knok_lab.ir.errors import TargetError
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
@@ -35,6 +36,7 @@ class Instance:
     written: Function | None = None
     rules: tuple[Rule, ...] = ()
     edited: StageText | None = None
+    choices: Choices | None = None  # in place of the usual ones
     _has_survived: Event = field(default_factory=Event, init=False)
 
     @cached_property
@@ -58,7 +60,7 @@ class Instance:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.optimized.function, self.target, self.flags, self.edited)
+        return Program(self.optimized.function, self.target, self.flags, self.edited, self.choices)
 
     @cached_property
     def driver(self) -> str:
@@ -66,7 +68,7 @@ class Instance:
         if target.obstacle:
             name = self.function.name
             raise TargetError(f"cannot run {name} on {target.name} here", target.obstacle)
-        is_small = target.is_host and not repays_threads(self.program.function)
+        is_small = target.is_host and not self.program.choices.is_threaded
         return "local-sync" if is_small else target.kind.drivers[0]
 
     @cached_property

@@ -1,15 +1,10 @@
-"""Kernels, the memory between them and their measured times, as tables and for the card."""
+"""The kernels and the memory between them, for the card."""
 
 import itertools
-from dataclasses import dataclass
 from typing import Any
 
 from knok_lab.analysis.kernels import Kernels, Launch
-from knok_lab.analysis.ops import as_ranges
-from knok_lab.analysis.profile import Kernel, Profile
 from knok_lab.runtime.memory import format_bytes
-from knok_lab.runtime.timing import format_seconds
-from knok_lab.views.markup import facts
 
 _MOST_BUFFERS = 400
 _LEVELS = {
@@ -96,54 +91,3 @@ def memory_document(kernels: Kernels, report: dict[str, Any], names: list[str]) 
         "temporary": format_bytes(reserved.get("transient", 0)),
         "results": format_bytes(reserved.get("external", 0)),
     }
-
-
-def _lines(kernel: Kernel) -> str:
-    return ", ".join(map(str, kernel.lines[:6])) + " …" * (len(kernel.lines) > 6)
-
-
-def _rate(amount: int, seconds: float) -> str:
-    return f"{amount / seconds / 1e9:,.1f}" if seconds else ""
-
-
-def profile_document(profile: Profile) -> dict[str, Any]:
-    """`Profile` in document.ts."""
-    rows = [
-        {
-            "numbers": kernel.numbers,
-            "ops": as_ranges(kernel.ops),
-            "name": kernel.name,
-            "seconds": kernel.seconds,
-            "time": format_seconds(kernel.seconds),
-            "flops": _rate(kernel.flops, kernel.seconds),
-            "bytes": _rate(kernel.bytes, kernel.seconds),
-            "lines": _lines(kernel),
-        }
-        for kernel in profile.kernels
-    ]
-    call, overhead = map(format_seconds, (profile.seconds, profile.overhead))
-    return {
-        "rows": rows,
-        "summary": f"A call takes {call}, of which {overhead} is outside kernels.",
-    }
-
-
-@dataclass(frozen=True, repr=False)
-class ShownProfile(Profile):
-    """A profile that prints as a table."""
-
-    def _table(self) -> tuple[list[list[str]], str]:
-        document = profile_document(self)
-        columns = {"kernel": "name", "time": "time", "GFLOP/s": "flops", "GB/s": "bytes"}
-        columns["lines"] = "lines"
-        rows = [[row[key] for key in columns.values()] for row in document["rows"]]
-        return [list(columns), *rows], document["summary"]
-
-    def __repr__(self) -> str:
-        rows, summary = self._table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([*("  ".join(map(str.ljust, r, widths)).rstrip() for r in rows), summary])
-
-    def _repr_html_(self) -> str:
-        rows, summary = self._table()
-        return str(facts(rows) + facts([[summary]]))

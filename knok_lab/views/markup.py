@@ -39,3 +39,8 @@ def facts(rows: Iterable[Sequence[object]]) -> Markup:
 
     style = "margin:0;border:0;border-collapse:collapse;table-layout:auto;font-size:13px"
     return tag("table", *(row(*values) for values in rows), style=style)
+
+
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

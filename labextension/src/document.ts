@@ -135,9 +135,11 @@ export interface Memory {
 
 export interface Profile {
   summary: string;
+  findings: string[];
+  /** Only for the CPU. */
+  roofline: Picture | null;
   rows: {
-    numbers: number[];
-    ops: Ranges;
+    link: Required<Omit<Link, "rough">>;
     name: string;
     seconds: number;
     time: string;

@@ -6,7 +6,7 @@ import { graphView } from "./views/graph";
 import { kernelsView } from "./views/kernels";
 import { memoryView } from "./views/memory";
 import { passesView } from "./views/passes";
-import { profileView } from "./views/profile";
+import { profileView, rooflineView } from "./views/profile";
 import { rewritesView } from "./views/rewrites";
 import { sourceView } from "./views/source";
 import { stagePicture, stageText } from "./views/stage";
@@ -19,7 +19,7 @@ const TABS: Record<string, [string, string]> = {
   kernels: ["Kernels", "overlay"],
   assembly: ["Assembly", "source"],
   memory: ["Memory", "source"],
-  profile: ["Profile", "overlay"],
+  profile: ["Profile", "roofline"],
   result: ["Result", ""],
   timing: ["Timing", ""],
 };
@@ -33,6 +33,7 @@ const COMPANIONS: [string, string][] = [
   ["assembly", "Assembly"],
   ["memory", "Memory"],
   ["profile", "Profile"],
+  ["roofline", "Roofline"],
   ["none", "Nothing"],
 ];
 
@@ -157,7 +158,7 @@ export class Panes {
     };
     const rewrites = () =>
       document.rewrites.length ? rewritesView(context, document.rewrites) : missing();
-    const progress = `${document.status} ${document.busy}`;
+    const progress = `${document.status} ${document.busy} ${document.summaries.length}`;
     // What else a view depends on, and how to make it.
     const views: Record<string, [string, () => View]> = {
       source: ["", () => sourceView(context)],
@@ -171,6 +172,7 @@ export class Panes {
       assembly: ["", () => stageText(context, "assembly")],
       memory: ["", () => memoryView(context)],
       profile: ["", () => profileView(context)],
+      roofline: ["", () => rooflineView(context)],
       result: [progress, () => panel(document.result)],
       timing: [progress, () => panel(document.timing)],
     };

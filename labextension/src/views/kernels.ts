@@ -21,7 +21,7 @@ export function shares(profile?: Profile): Map<number, number> {
   const rows = profile?.rows ?? [];
   const longest = rows.reduce((most, { seconds }) => Math.max(most, seconds), 1e-12);
   return new Map(
-    rows.flatMap((row) => row.numbers.map((n) => [n, row.seconds / longest] as const)),
+    rows.flatMap((row) => row.link.kernels.map((n) => [n, row.seconds / longest] as const)),
   );
 }
 

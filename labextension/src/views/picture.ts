@@ -76,6 +76,7 @@ export class PictureView implements View {
     const svg = parse(picture.svg);
     if (!(svg instanceof SVGSVGElement)) return this;
     this.picture = picture;
+    this.bar.hidden = !picture.dot; // a plot needs no search, zoom or DOT
     this.parts = [];
     for (const node of svg.querySelectorAll<SVGGElement>("[id]")) {
       const id = Number(node.id.replace("box-", ""));

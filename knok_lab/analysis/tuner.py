@@ -1,0 +1,83 @@
+"""Tries the compile choices for a graph, and remembers the fastest that is right."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from knok_lab.analysis.check import MEMORY_COPIES, check_results
+from knok_lab.analysis.contest import contest
+from knok_lab.compiler.tuning import Choices, remember
+from knok_lab.ir.errors import CompileError, OptionError
+from knok_lab.ir.types import Array
+from knok_lab.runtime.instance import Instance
+from knok_lab.runtime.timing import format_seconds
+
+_TIMING_SHARE = 0.3  # of the budget
+_LONGEST_TIMING = 0.3  # seconds for each choice
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    seconds: dict[Choices, float]  # of each that was tried and right, from the one it began with
+    winner: Choices
+    speedup: float
+    untried: int
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{'→' if own == self.winner else ' '} {format_seconds(seconds):>8}  {own}"
+            for own, seconds in self.seconds.items()
+        ]
+        verdict = f"It is now {self.speedup:.2f}× as fast." if self.speedup > 1 else ""
+        lines.append(verdict or "No other choice was faster beyond noise.")
+        return "\n".join(
+            lines + [f"{self.untried} choices did not fit the budget."] * bool(self.untried)
+        )
+
+
+def _candidates(instance: Instance) -> list[Choices]:
+    """From the current choices outward, with those that need no new compile first."""
+    start, has_products = (
+        instance.program.choices,
+        any(n.op == "matmul" for n in instance.program.nodes),
+    )
+    packings = (start.packs, not start.packs)[: 1 + has_products]
+    turns = itertools.product(
+        (start.vectorizes, not start.vectorizes),
+        packings,
+        (start.is_threaded, not start.is_threaded),
+    )
+    return [Choices(packs, vectorizes, is_threaded) for vectorizes, packs, is_threaded in turns]
+
+
+def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tuning:
+    if instance.target.kind.backend != "llvm-cpu":
+        raise OptionError(
+            f"{instance.target.name} has no choices to tune", "Compare flags with kl.sweep."
+        )
+    instance.require_memory("tuning", MEMORY_COPIES)
+    deadline = time.perf_counter() + (1 - _TIMING_SHARE) * budget
+    expected, candidates = instance.baseline.reference(arguments), _candidates(instance)
+    tried: dict[Choices, Instance] = {}
+    while candidates and (not tried or time.perf_counter() < deadline):
+        variant = replace(instance, choices=(choices := candidates.pop(0)))
+        try:
+            results = variant.run(arguments)
+        except CompileError:
+            if not tried:
+                raise
+            continue
+        if not tried or check_results(variant, arguments, expected, results, budget / 10).passed:
+            tried[choices] = variant
+    each = min(_LONGEST_TIMING, _TIMING_SHARE * budget / len(tried))
+    rounds = dict(
+        zip(tried, contest([(own, arguments) for own in tried.values()], each), strict=True)
+    )
+    winner, speedup = next(iter(rounds)), 1.0
+    for choices, own in rounds.items():
+        ratio, is_real = own.against(next(iter(rounds.values())))
+        winner, speedup = (choices, ratio) if is_real and ratio > speedup else (winner, speedup)
+    remember(instance.program.function, instance.target, instance.flags, winner)
+    seconds = {choices: own.whole.median for choices, own in rounds.items()}
+    return Tuning(seconds, winner, speedup, len(candidates))

@@ -1,0 +1,1 @@
+"""Measures variants of a graph: side by side, or over a grid."""
