@@ -51,7 +51,9 @@ def bare(case):
 def edited(case):
     """After the case itself, the same with its last op changed."""
     first_call(peers.with_knok_lab, case)
-    return first_call(peers.with_knok_lab, replace(case, function=lambda *xs: case.function(*xs) * 2))
+    return first_call(
+        peers.with_knok_lab, replace(case, function=lambda *xs: case.function(*xs) * 2)
+    )
 
 
 STEPS = {

@@ -19,7 +19,7 @@ from knok_lab.runtime.timing import Samples
 def layer(dtype=kl.f32):
     @kl.graph
     def layer(x: dtype["B", 24], w: dtype[24, 24] = kl.inputs.normal()):
-        return kl.softmax(x.reshape(-1, 2, 24) @ w)
+        return kl.softmax(x @ w).reshape(-1, 2, 24)
 
     return layer
 

@@ -27,9 +27,18 @@ _set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.
 class Pipeline:
     """`report` gathers what is learnt about the kernels on the way."""
 
-    def __init__(self, source: Function | StageText, flags: Sequence[str], options: Options):
+    def __init__(
+        self,
+        source: Function | StageText | tuple[str, bytes],
+        flags: Sequence[str],
+        options: Options,
+    ):
+        """A pair is a stage and what `serialized` gave there."""
         self.flags, self.options = flags, options
         self.report: dict[str, Any] = {}
+        if isinstance(source, tuple):
+            self.module, self.stage = ir.Module.parse(source[1]), source[0]
+            return
         if isinstance(source, StageText):
             self.module, self.stage = ir.Module.parse(source.text), source.stage
         else:

@@ -20,6 +20,7 @@ from knok_lab.compiler.pipeline import Pipeline
 from knok_lab.compiler.stages import CONFIGURED, STAGES, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
+from knok_lab.ir.printer import digest
 from knok_lab.lowering.dataflow import dataflow
 from knok_lab.lowering.listing import cpu_lines, gpu_lines
 from knok_lab.lowering.locations import line_places, simplify_for_llvm
@@ -42,6 +43,22 @@ ir.Context().__enter__()
 ir.Location.unknown().__enter__()
 
 
+# The stages of the module that was read last. Reading them all would otherwise be quadratic.
+_kept: dict[Any, dict[str, bytes]] = {}
+
+
+def _at(source: Source, flags: Sequence[str], options: Options, stage: str) -> Pipeline:
+    own = source if isinstance(source, StageText) else (source.name, digest(source))
+    stages = _kept.get(key := (own, tuple(flags), options), {})
+    _kept.clear()
+    _kept[key] = stages
+    start = max((s for s in stages if position(s) <= position(stage)), key=position, default=None)
+    pipeline = Pipeline((start, stages[start]) if start else source, flags, options)
+    pipeline.advance(stage)
+    stages[pipeline.stage] = pipeline.serialized()
+    return pipeline
+
+
 def compile_module(source: Source, flags: Sequence[str], options: Options) -> tuple[bytes, Any]:
     """IREE's bytecode, and the report on its kernels."""
     pipeline = Pipeline(source, flags, options)
@@ -50,7 +67,7 @@ def compile_module(source: Source, flags: Sequence[str], options: Options) -> tu
 
 def print_stage(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
     """The text, and the same with locations."""
-    return json.dumps(_texts(Pipeline(source, flags, options).advance(stage)))
+    return json.dumps(_texts(_at(source, flags, options, stage).module))
 
 
 def _texts(module: Any) -> list[str]:
@@ -59,7 +76,7 @@ def _texts(module: Any) -> list[str]:
 
 def describe_stage(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
     """The `text`, each line's number among the `places`, and the `dataflow`."""
-    module = Pipeline(source, flags, options).advance(stage)
+    module = _at(source, flags, options, stage).module
     text = str(module)
     numbers: dict[Any, int] = {}
     lines = [numbers.setdefault(place, len(numbers)) for place in line_places(module, text)]
@@ -71,8 +88,7 @@ def list_passes(source: Source, flags: Sequence[str], options: Options, stage: s
     """The flags that dump passes hold for a whole process, so this starts `iree-compile`."""
     from iree.compiler.tools.binaries import find_tool
 
-    pipeline = Pipeline(source, flags, options)
-    pipeline.advance(STAGES[position(stage) - 1])
+    pipeline = _at(source, flags, options, STAGES[position(stage) - 1])
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "stage.mlirbc")).write_bytes(pipeline.serialized())
         phases = f"--compile-from={pipeline.phase}", f"--compile-to={stage}"
@@ -94,8 +110,8 @@ def list_passes(source: Source, flags: Sequence[str], options: Options, stage: s
 
 def dump_code(source: Source, flags: Sequence[str], options: Options, suffix: str) -> str:
     """Lines as in `listing.py`. A target with no `suffix` keeps its code as MLIR."""
-    pipeline = Pipeline(source, flags, options)
-    simplify_for_llvm(pipeline.advance(CONFIGURED).operation)
+    pipeline = _at(source, flags, options, CONFIGURED)
+    simplify_for_llvm(pipeline.module.operation)
     with tempfile.TemporaryDirectory() as folder:
         if suffix:
             kinds = "intermediates", "binaries"
