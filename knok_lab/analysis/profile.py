@@ -72,6 +72,8 @@ def measure_profile(instance: Instance, kernels: Kernels, arguments: Sequence[Ar
     times = kernel_times(
         code.binary, code.driver, code.entry, arguments, calls, launched > _MANY_LAUNCHES
     )
+    # Whatever else keeps the machine busy would pass for overhead, so the call gets a second try.
+    seconds = min(seconds, time_compiled(instance, arguments, _PROFILING_BUDGET / 3).median)
     found = []
     for launches in kernels.by_symbol.values():
         events, count = times.get(launches[0].function, []), len(launches)

@@ -139,7 +139,7 @@ class Sweep(list[Row]):
         plot, (first, *others) = figure.subplots(), self.axes
         lines: dict[str, list[Row]] = {}
         for row in (row for row in self if not row["error"]):
-            lines.setdefault(", ".join(f"{axis} {row[axis]}" for axis in others), []).append(row)
+            lines.setdefault(", ".join(f"{axis}={row[axis]!r}" for axis in others), []).append(row)
         is_size = first not in ("target", "flags")
         for label, rows in lines.items():
             places = [row[first] if is_size else _plain(str(row[first])) for row in rows]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from markupsafe import Markup
@@ -18,6 +18,7 @@ from knok_lab.runtime.timing import format_seconds
 from knok_lab.views.markup import data_uri, facts, tag, text_table
 
 _COLUMNS = {"kernel": "name", "time": "time", "GFLOP/s": "flops", "GB/s": "bytes", "lines": "lines"}
+_LONG_ENOUGH = 1e-5  # seconds, for a rate to be trusted
 _LEFT, _TOP, _WIDTH, _HEIGHT = 34, 22, 300, 210
 _INK, _GRID, _ROOF = "#7b8591", "#7b859140", "#0072b2"
 
@@ -123,6 +124,11 @@ class ExplainedProfile(Profile):
     ) -> "ExplainedProfile":
         profile = measure_profile(instance, kernels, arguments)
         peaks = machine_peaks() if instance.target.kind.backend == "llvm-cpu" else None
+        if peaks:  # measured at a busy moment, the roof could lie below a kernel
+            rates = (
+                own.flops / own.seconds for own in profile.kernels if own.seconds > _LONG_ENOUGH
+            )
+            peaks = replace(peaks, flops=max([peaks.flops, *rates]))
         return cls(**vars(profile), findings=find(profile, kernels, peaks), peaks=peaks)
 
     def as_document(self) -> dict[str, Any]:
