@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import psutil
-
 from knok_lab.ir.errors import LimitError
 from knok_lab.ir.nodes import Node
 
@@ -11,6 +9,8 @@ ALWAYS_FITS = 64 * 2**20
 
 
 def available_bytes() -> int:
+    import psutil  # slow to import
+
     available: int = psutil.virtual_memory().available
     group = Path("/sys/fs/cgroup")  # a container's limit, which psutil does not see
     try:
