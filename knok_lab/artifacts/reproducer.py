@@ -30,8 +30,8 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     script = [
         f"#!/bin/sh\n# For IREE {iree_version()}. The expected files come from NumPy.",
         'set -e\ncd "$(dirname "$0")"',
-        "# This starts from configured.mlir, which has knok-lab's tile sizes, for the same\n"
-        "# code. For IREE's own tiles, compile input.mlir without --compile-from.",
+        "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
+        "# for the same code. For IREE's own, compile input.mlir without --compile-from.",
         _command(
             "iree-compile",
             "configured.mlir",

@@ -106,7 +106,7 @@ class Job:
         try:
             if self.runs:
                 self.instance.require_memory("running", input_copies=2)
-            if self.runs and self.is_pictured:
+            if self.runs and self.is_pictured and not obstacle:
                 self._preview(card, update)
             self._compile(card)
             result = None

@@ -91,15 +91,13 @@ class Program:
         choices: Choices | None = None,
     ) -> None:
         self.target, self.edited = target, edited
-        legal, self.lineage = legalize(
-            optimized,
-            has_f64=f64 not in target.lacks,
-            has_vectors=target.kind.backend == "llvm-cpu",
-        )
+        is_cpu = target.kind.backend == "llvm-cpu"
+        has_f64 = f64 not in target.lacks
+        legal, self.lineage = legalize(optimized, has_f64=has_f64, has_vectors=is_cpu)
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
         self.weights = [node.attributes["data"].array for node in captured]
-        self.choices = choices or choose(self.function, target, extra_flags)
+        self.choices = (is_cpu and choices) or choose(self.function, target, extra_flags)
         self.flags = flags_for(self.choices, target, extra_flags)
         self._has_extra_flags = bool(extra_flags)
 

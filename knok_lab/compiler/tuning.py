@@ -27,14 +27,15 @@ _WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
 _LARGEST_UNPACKED = 2**19  # elements of the right operand
 
 
-def _repays_packing(node: Node) -> bool:
-    """Packing costs a copy of each matrix, but it lays their tiles in order."""
+def _repays_packing(node: Node, target: Target) -> bool:
+    """Packing costs a copy of each matrix, but it pads to whole tiles and lays them in order."""
     if node.op != "matmul" or len(node.type.shape) != 2:
         return False
     (rows, columns), terms = node.type.shape, summed_terms(node)
-    return min(rows, terms) >= _SMALLEST_PACKED_SIDE and (
-        columns >= _WIDEST_UNPACKED or terms * columns >= _LARGEST_UNPACKED
-    )
+    is_wide = columns >= _WIDEST_UNPACKED or terms * columns >= _LARGEST_UNPACKED
+    # On x86 our own vector code takes any size.
+    is_ragged = target.arch != "x86_64" and bool(rows % 8 or columns % 32 or terms % 4)
+    return min(rows, columns, terms) >= _SMALLEST_PACKED_SIDE and (is_wide or is_ragged)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def choose(function: Function, target: Target, extra: Sequence[str]) -> Choices:
     if (stored := disk.load(_key(function, target, extra))) is not None:
         return Choices(**json.loads(stored))
     products = [node for node in function.walk() if node.op in ("matmul", "conv")]
-    packable = sum(flops(node) for node in products if _repays_packing(node))
+    packable = sum(flops(node) for node in products if _repays_packing(node, target))
     packs = target.kind.backend == "llvm-cpu" and 2 * packable > sum(map(flops, products))
     return Choices(packs, True, repays_threads(function))
 

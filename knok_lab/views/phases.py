@@ -55,8 +55,8 @@ _TEXTS = {
     ),
     "executable-configurations": (
         "tile",
-        "Each kernel gets a strategy and tile sizes, written as lowering_config. They say how "
-        "much a workgroup computes, and how much one vector instruction does.",
+        "Each kernel gets tile sizes, written as lowering_config, for workgroups and vectors. "
+        "On x86, knok-lab then writes the vector loops of products and reductions itself.",
     ),
     "executable-targets": (
         "codegen",
