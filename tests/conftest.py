@@ -40,6 +40,7 @@ def notebook():
     config = Config(HistoryManager={"enabled": False}, InteractiveShell={"cache_size": 0})
     shell = InteractiveShell.instance(config=config)
     shell.reset()
+    shell.user_ns["__spec__"] = None  # it is now __main__, where multiprocessing looks for this
     shell.run_line_magic("load_ext", "knok_lab")
     shell.run_line_magic("config", "KnokMagics.target = 'cpu'")
     shell.run_cell("import numpy as np")
@@ -67,7 +68,7 @@ def snapshot(request):
     return compare
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server_and_browser(tmp_path_factory):
     if not find_browser() and "CI" not in os.environ:
         pytest.skip("Chromium is not installed")

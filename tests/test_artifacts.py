@@ -210,4 +210,8 @@ import runpy, sys
 sys.modules.update(dict.fromkeys({absent}))
 runpy.run_path({str(bundle)!r}, run_name="__main__")"""
     report = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
-    assert ": 0 errors" in report and "| matmul 128 |" in report and "JAX is not timed" in report
+    assert (
+        ": 0 errors" in report
+        and "| matmul 128x128x128 |" in report
+        and "JAX is not timed" in report
+    )

@@ -112,7 +112,7 @@ def test_a_step_does_not_copy_the_whole_stack():
 
 
 def test_a_long_loop_on_the_thread_pool(monkeypatch):
-    monkeypatch.setattr("knok_lab.runtime.instance.repays_threads", lambda function: True)
+    monkeypatch.setattr("knok_lab.compiler.tuning.repays_threads", lambda function: True)
     xs, w = normal(3000, 4), normal(4, 4) / 4
     gradient = kl.grad(graph_for(lambda xs, w: rnn(xs, w)[1].mean(), xs, w), 1)
     kl.assert_close(gradient(xs, w), gradient.reference(xs, w), atol=1e-5)

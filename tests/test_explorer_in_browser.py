@@ -199,7 +199,7 @@ def outer(x: f32[4]):
     lab.command("notebook:run-all-cells")
     expect(card := lab.cards).to_contain_text("compiled, not run")
     open_tab(card, "Profile")
-    expect(card.locator(".knok-body .knok-error")).to_contain_text("cannot run outer on cuda")
+    expect(card.locator(".knok-body .knok-error").first).to_contain_text("cannot run outer on cuda")
     lab.save()
     lab.stop_kernel()
     notebook.run(cell)

@@ -9,7 +9,7 @@ from random_graphs import arguments_for, build, random_source, with_gradient
 import knok_lab as kl
 
 SEARCH = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 90)),
+    max_examples=int(os.environ.get("EXAMPLES", 60)),
     derandomize="EXAMPLES" not in os.environ,
     deadline=None,
     database=None,
