@@ -8,6 +8,10 @@ from traitlets.config import Config
 from knok_lab.workers import compiler_worker
 
 
+# For the test processes, which start later. Sharing the cores, BLAS's threads would mostly spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     """Tests compile afresh, and leave the user's cache and Jupyter settings alone."""

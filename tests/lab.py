@@ -31,7 +31,9 @@ def find_browser():
 @contextlib.contextmanager
 def open_browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_browser(), args=_OFFLINE)
+        yield playwright.chromium.launch(
+            executable_path=find_browser(), args=[*_OFFLINE, "--disable-gpu"]
+        )
 
 
 @contextlib.contextmanager
