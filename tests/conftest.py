@@ -8,8 +8,15 @@ from traitlets.config import Config
 from knok_lab.workers import compiler_worker
 
 
-# For the test processes, which start later. Sharing the cores, BLAS's threads would mostly spin.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+def pytest_collection_modifyitems(items):
+    """Tests that may open a Vulkan device go last: with lavapipe, two threads then spin on."""
+
+    def may_use_vulkan(item):
+        reasons = (mark.kwargs.get("reason", "") for mark in item.iter_markers("skipif"))
+        is_marked = any("Vulkan" in reason for reason in reasons)
+        return is_marked or item.path.stem in ("test_artifacts", "test_docs", "test_targets")
+
+    items.sort(key=may_use_vulkan)
 
 
 @pytest.fixture(scope="session", autouse=True)
