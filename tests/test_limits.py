@@ -1,6 +1,7 @@
 """Large graphs. How long they take is in benchmarks/."""
 
 import gc
+import re
 
 import pytest
 
@@ -32,7 +33,7 @@ def test_nothing_recurses_down_a_graph_100_000_deep():
     assert deep.optimize().reference([0, 5], [1, 2]).tolist() == [100_000, 200_005]
     assert deep.mlir().count("arith.addi") == 100_000
     svg = deep.job({}, {}).draw().svg
-    assert "more ops" in svg and "↑ step" in svg
+    assert re.search(r">[\d,]+ × ", svg)
     del deep
     gc.collect()
 

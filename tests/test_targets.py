@@ -1,5 +1,8 @@
 """Choosing a target, its code, and running on a GPU."""
 
+import base64
+import gzip
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -67,7 +70,9 @@ def test_with_no_device_a_target_compiles_but_never_runs_on_the_cpu(
 def test_a_page_can_be_saved_for_a_target_with_no_device(machine, tmp_path):
     machine()
     layer.to("cuda").save_html(tmp_path / "layer.html")
-    assert ".target sm_80" in (tmp_path / "layer.html").read_text(encoding="utf-8")
+    page = (tmp_path / "layer.html").read_text(encoding="utf-8")
+    packed = re.search(r'"text/assembly": "(.*?)"', page)[1]
+    assert b".target sm_80" in gzip.decompress(base64.b64decode(packed))
 
 
 def test_code_for_another_processor_is_not_run(monkeypatch):
@@ -114,7 +119,7 @@ def test_gpu_prefers_hardware_to_software(machine, monkeypatch):
 
     kinds = ["cpu", "integrated-gpu", "discrete-gpu"]
     driver = SimpleNamespace(
-        query_available_devices=lambda: [{"device_id": number} for number in range(3)],
+        query_available_devices=lambda: [{"path": "", "device_id": number} for number in range(3)],
         dump_device_info=lambda n: (
             f"name: {n}\ntype: {kinds[n]}\nfeature_tier[vulkan-1.3]: supported"
         ),
