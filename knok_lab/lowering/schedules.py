@@ -55,14 +55,13 @@ def _code(kernel: Any) -> dict[str, Any]:
         "threads": json.loads(threads[1]) if threads else [],
     }
     if not ops:
-        return code | {"op": "", "loops": [], "summed": [], "tiles": {}, "shape": [], "tile": []}
+        return code | {"loops": [], "summed": [], "tiles": {}, "shape": [], "tile": []}
     root = (tiled or ops)[-1]
     (lengths, reads), tiles = loop_nest(root), tile_levels(root)
     shape, written = list(root.results[0].type.shape), reads[-1] if reads else []
     shared = dict(enumerate(next((tiles[n] for n in _WORKGROUP_LEVELS if n in tiles), [])))
     tile = [min(n, shared.get(loop or 0) or n) for n, loop in zip(shape, written, strict=False)]
     return code | {
-        "op": root.name,
         "loops": lengths,
         "summed": [loop for loop in range(len(lengths)) if loop not in written],
         "tiles": tiles,

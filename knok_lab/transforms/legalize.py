@@ -24,6 +24,7 @@ _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lan
 _FEWEST_ROWS = 2
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 _LONGEST_RANGE = 40  # in nodes
+_MOST_SEARCHED = 40  # nodes behind a row, for a transpose
 
 
 def drop_stop_gradient(x: Tensor) -> Tensor | None:
@@ -88,7 +89,7 @@ def _is_transposed(x: Tensor) -> bool:
     """Whether a transpose could be fused in, so that the row would not lie along memory."""
     seen: set[Value] = set()
     pending = [x]
-    while pending and len(seen) < _LONGEST_RANGE:
+    while pending and len(seen) < _MOST_SEARCHED:
         if (own := pending.pop()).value not in seen and own.op not in ("matmul", "conv"):
             seen.add(own.value)
             if own.op in ("transpose", "gather", "reverse", "windows"):

@@ -47,13 +47,19 @@ export function factTable(facts: [string, string][]): HTMLElement {
   return element("div", "knok-facts", ...cells);
 }
 
+export const ARROW_STEPS: Record<string, number> = {
+  ArrowDown: 1,
+  ArrowRight: 1,
+  ArrowUp: -1,
+  ArrowLeft: -1,
+};
+
 /** Lets the arrow keys move among a container's buttons, and press the one they reach. */
 export function withArrowKeys<T extends HTMLElement>(container: T): T {
-  const steps: Record<string, number> = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
   container.addEventListener("keydown", (event) => {
     const items = [...container.querySelectorAll<HTMLElement>(":scope > button")];
     const place = items.indexOf(event.target as HTMLElement);
-    const item = place < 0 ? undefined : items[place + (steps[event.key] ?? Number.NaN)];
+    const item = place < 0 ? undefined : items[place + (ARROW_STEPS[event.key] ?? Number.NaN)];
     if (!item) return;
     event.preventDefault();
     item.focus();

@@ -1,5 +1,5 @@
 import type { Mark, Picture } from "../document";
-import { button, download, drawn, element, parse } from "../dom";
+import { ARROW_STEPS, button, download, drawn, element, parse } from "../dom";
 import { lights, type Selection, selectionOf, setLight } from "../links";
 import type { Context, View } from "../view";
 import { Viewport } from "./viewport";
@@ -55,7 +55,7 @@ export class PictureView implements View {
       if (!viewport.node.dataset.dragged && !isHandle) this.choose(this.partAt(target));
     });
     viewport.node.addEventListener("keydown", (event) => {
-      const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+      const step = ARROW_STEPS[event.key];
       const boxes = this.parts.filter(({ mark }) => mark.link || mark.fold);
       const next = step && !event.shiftKey && boxes[boxes.indexOf(this.current as Part) + step];
       if (!next) return;

@@ -1,5 +1,5 @@
 import type { Extent, Source } from "../document";
-import { element, scrollWithin } from "../dom";
+import { ARROW_STEPS, element, scrollWithin } from "../dom";
 import { expressionAt, holds, litExtents } from "../links";
 import { PYTHON, tokens } from "../syntax";
 import { type Context, lazy, type View } from "../view";
@@ -50,7 +50,7 @@ function sourcesView(context: Context, sources: Source[]): View {
   const spans = sources.flatMap((source) => source.spans);
   spans.sort((a, b) => (a.ops[1] ?? 0) - (b.ops[1] ?? 0));
   node.addEventListener("keydown", (event) => {
-    const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+    const step = ARROW_STEPS[event.key];
     const place = spans.findIndex((span) => span.ops === context.selection?.link.ops);
     const span = step && spans[place + step];
     if (!span) return;
