@@ -9,6 +9,7 @@ from knok_lab.decorator import graph
 from knok_lab.differentiation import grad, value_and_grad
 from knok_lab.experiments.compare import compare
 from knok_lab.experiments.sweep import sweep
+from knok_lab.frontends.importing import from_knok, from_mlir, from_onnx
 from knok_lab.graphs import Graph
 from knok_lab.ir import errors
 from knok_lab.language.tensor import Tensor
@@ -33,5 +34,8 @@ PUBLIC: dict[str, Any] = {
     "compare": compare,
     "sweep": sweep,
     "graph": graph,
+    "from_knok": from_knok,
+    "from_mlir": from_mlir,
+    "from_onnx": from_onnx,
     "show": show,
 }

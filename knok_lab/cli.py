@@ -1,7 +1,6 @@
 """The `knok-lab` command."""
 
 import argparse
-import importlib.util
 import os
 import shutil
 import sys
@@ -40,20 +39,19 @@ def _run(arguments: Sequence[str]) -> int:
     compiler_worker.start()  # it loads while this process does
 
     from knok_lab.card.export import save_page
-    from knok_lab.frontends.cell import run_cell, type_check
+    from knok_lab.frontends.cell import type_check
     from knok_lab.frontends.options import add_shared_options
+    from knok_lab.frontends.reading import SUFFIXES, read_file
     from knok_lab.ir.errors import KnokError
     from knok_lab.views.card import as_text
 
     parser = argparse.ArgumentParser("knok-lab run", description="Run a file's last graph.")
-    parser.add_argument("file", type=Path, help="a .py file")
+    parser.add_argument("file", type=Path, help=" ".join(SUFFIXES))
     parser.add_argument("--html", type=Path, metavar="OUT", help="also save the card as a page")
     add_shared_options(parser)
     options = parser.parse_args(arguments)
     try:
-        text = _read_python(options.file)
-        sys.path.insert(0, str(options.file.resolve().parent))
-        cell = run_cell(text, {}, options.target or "cpu", options.flag, str(options.file))
+        cell = read_file(options.file, options)
         type_check(cell, dict(options.dim))
         entry = cell.entry(options.entry)
         entry = entry.to(options.target or entry.target, options.flag or None)
@@ -70,20 +68,6 @@ def _run(arguments: Sequence[str]) -> int:
         print(error.report(), file=sys.stderr)
         return 1
     return int(card.tone == "bad")
-
-
-def _read_python(path: Path) -> str:
-    from knok_lab.ir.errors import SourceError
-
-    if path.suffix != ".py":
-        raise SourceError(f"cannot run {path}", "Give a .py file.")
-    try:
-        text = importlib.util.decode_source(path.read_bytes())
-    except OSError as error:
-        raise SourceError(f"cannot read {path}", error.strerror or "") from None
-    except (UnicodeDecodeError, SyntaxError):
-        raise SourceError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
-    return text
 
 
 def _doctor(arguments: Sequence[str]) -> int:

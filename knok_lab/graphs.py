@@ -18,6 +18,7 @@ from knok_lab.analysis.tuner import Tuning, tune
 from knok_lab.analysis.values import Values
 from knok_lab.artifacts.artifact import Artifact
 from knok_lab.artifacts.building import build_artifact, choose_drivers
+from knok_lab.artifacts.for_knok import KnokExport, export_for_knok
 from knok_lab.artifacts.reproducer import write_reproducer
 from knok_lab.card.explorer import kernels_of, ops_of
 from knok_lab.card.export import save_page
@@ -97,7 +98,8 @@ class Graph:
             arrays: Sequence[Any] = args
             if instance is None:
                 instance, arrays = self._bind(args, kwargs)
-                if kinds == tuple((x.shape, x.dtype) for x in arrays):
+                is_by_type = not self.definition.signature.deciders
+                if is_by_type and kinds == tuple((x.shape, x.dtype) for x in arrays):
                     self._ready[kinds] = instance
             if self._writes:
                 given = writable_arguments(self.definition.signature, args, kwargs)
@@ -206,6 +208,7 @@ class Graph:
 
         A pair such as `("cpu", "local-sync")` also chooses the driver.
         """
+        self.definition.require_transparent()
         drivers = choose_drivers(targets or [self.target])
         instance = self._instance({})
         programs = {k: replace(instance, target=v).program for k, v in drivers.items()}
@@ -215,6 +218,12 @@ class Graph:
     def export(self, folder: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> Path:
         """Write a reproducer: the MLIR, the module, the inputs, and IREE's commands."""
         return write_reproducer(Path(folder), *self.with_inputs(args, kwargs))
+
+    @without_library_frames
+    def export_knok(self, folder: str | os.PathLike[str] = ".") -> KnokExport:
+        """Write a `.mlir` file for knok, and give the entry that its build script needs."""
+        self.definition.signature.require_sizes({})
+        return export_for_knok(Path(folder), *self.with_inputs((), {}))
 
     @without_library_frames
     def check(self, /, *args: Any, **kwargs: Any) -> Report:
@@ -233,6 +242,8 @@ class Graph:
         """Time the compiled graph and the reference, for under a second in all."""
         instance, arrays = self.with_inputs(args, kwargs)
         timing = time_compiled(instance, arrays, budget=0.4)
+        if not instance.has_reference:
+            return timing
         return replace(timing, numpy=measure(lambda: instance.reference(arrays), 0.2))
 
     @without_library_frames
@@ -253,9 +264,11 @@ class Graph:
 
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
         """The shown run, with inputs from `variables` where they fit."""
-        signature = self.definition.signature
-        plan = plan_inputs(signature, variables, signature.check_sizes(sizes), strict=strict)
-        self._shown_sizes = sizes
+        self._shown_sizes = self.definition.signature.check_sizes(sizes)
+        return self._job(variables, strict=strict)
+
+    def _job(self, variables: Mapping[str, Any], *, strict: bool = False) -> Job:
+        plan = plan_inputs(self.definition.signature, variables, self._shown_sizes, strict=strict)
         return Job(self._traced(plan), plan, self._trace_seconds(plan.sizes))
 
     def _trace_seconds(self, sizes: Sizes) -> float:
@@ -274,7 +287,7 @@ class Graph:
     @without_library_frames
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write the whole explorer as one offline file."""
-        job = self.job(_notebook_variables(), self._shown_sizes)
+        job = self._job(_notebook_variables())
         job.runs = not self._target.obstacle
         job.complete(card := job.draw())
         save_page(job, card, Path(path))
@@ -282,7 +295,7 @@ class Graph:
     def _ipython_display_(self) -> None:
         from knok_lab.card.display import show_job  # it imports IPython
 
-        show_job(self.job(_notebook_variables(), self._shown_sizes))
+        show_job(self._job(_notebook_variables()))
 
 
 class ResumedGraph(Graph):

@@ -1,8 +1,9 @@
 """The IPython extension."""
 
+import argparse
 import importlib
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import traitlets
@@ -10,8 +11,9 @@ from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 
 from knok_lab.card.display import show_job
 from knok_lab.frontends.assistance import assist
-from knok_lab.frontends.cell import run_cell, type_check
+from knok_lab.frontends.cell import Cell, type_check
 from knok_lab.frontends.options import locate, parse_options
+from knok_lab.frontends.reading import read_graph_cell, read_mlir_cell
 from knok_lab.ir.errors import ArgumentError, KnokError, OptionError
 
 
@@ -28,7 +30,7 @@ class _UserVariables(Mapping[str, Any]):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._shell.user_ns))
+        return (name for name in list(self._shell.user_ns) if name in self)
 
     def __len__(self) -> int:
         return len(self._shell.user_ns)
@@ -43,7 +45,8 @@ class KnokMagics(Magics):
     def knok_graph(self, line: str, cell: str) -> None:
         """Draw, compile, run, check and time the last graph in the cell.
 
-        Each def with tensor annotations becomes a Graph in the notebook.
+        Each def with tensor annotations becomes a Graph in the notebook. So does each graph in
+        knok's Rust.
 
         -t, --target T   where to run it
         -o NAME          store the result in that variable
@@ -55,20 +58,32 @@ class KnokMagics(Magics):
         -q, --quiet      trace and type-check, and show nothing
         --flag=FLAG      an extra IREE flag; may repeat
         """
+        self._run("knok_graph", line, cell, read_graph_cell)
+
+    @no_var_expand
+    @cell_magic
+    def knok_mlir(self, line: str, cell: str) -> None:
+        """Draw, compile, run and time a function in linalg, TOSA or StableHLO.
+
+        It becomes a Graph in the notebook. The options are those of %%knok_graph.
+        """
+        self._run("knok_mlir", line, cell, read_mlir_cell)
+
+    def _run(self, magic: str, line: str, text: str, read: Callable[..., Cell]) -> None:
         try:
-            self._run(line, cell)
+            options = parse_options(first_line := f"%%{magic} {line}", self.target)
+            # The blank line stands for the magic's own, so that line numbers match the editor's.
+            cell = read("\n" + text, _UserVariables(self.shell), options, self.target)
+            self._show(cell, options, first_line)
         except (KnokError, KeyboardInterrupt) as error:
             raise error.with_traceback(None) from None
 
-    def _run(self, line: str, text: str) -> None:
+    def _show(self, cell: Cell, options: argparse.Namespace, line: str) -> None:
         assert self.shell is not None
         notebook = self.shell.user_ns
-        options = parse_options(line, self.target)
-        # The blank line stands for the magic's own, so that line numbers match the editor's.
-        cell = run_cell("\n" + text, _UserVariables(self.shell), options.target, options.flag)
         try:
             entry = cell.entry(options.entry)
-            sizes = entry.definition.signature.check_sizes(dict(options.dim))
+            entry.definition.signature.check_sizes(sizes := dict(options.dim))
         except (OptionError, ArgumentError) as error:
             raise error.at(locate(line)) from None
         type_check(cell, sizes)
@@ -85,7 +100,7 @@ class KnokMagics(Magics):
 
 def _allow_empty_body(lines: list[str]) -> list[str]:
     """IPython would refuse an empty cell itself, with no hint."""
-    return [*lines, "\n"] if len(lines) == 1 and lines[0].startswith("%%knok_graph") else lines
+    return [*lines, "\n"] if len(lines) == 1 and lines[0].startswith("%%knok_") else lines
 
 
 def register(shell: Any) -> None:

@@ -46,12 +46,15 @@ def plan_inputs(
     planned = tuple(
         _plan(parameter, variables, sizes, strict) for parameter in signature.parameters
     )
-    guessed = tuple(name for name in signature.dimensions if name not in sizes)
+    unsettled = (name for name in signature.dimensions if name not in sizes)
+    guessed = tuple(name for name in unsettled if name not in signature.deciders)
     return Plan(planned, sizes | dict.fromkeys(guessed, DEFAULT_SIZE), guessed)
 
 
 def _plan(parameter: Parameter, variables: Mapping[str, Any], sizes: Sizes, strict: bool) -> Input:
     name, place = parameter.name, [parameter.span] if parameter.span else []
+    if parameter.decides_shape and name in sizes:
+        return Input(parameter, parameter.value_in(sizes), "chosen")
     if isinstance(parameter.default, Recipe):
         return Input(parameter, parameter.default, f"default, {parameter.default}")
     try:
@@ -102,7 +105,8 @@ def _generator(type: TensorType, seed: int, bound: int, is_positive: bool) -> tu
     if type.dtype.kind == "bool":
         return inputs.uniform(seed=seed), "true or false"
     if type.dtype.kind == "int":
-        return inputs.uniform(high=max(1, bound), seed=seed), f"from 0 to {max(1, bound) - 1}"
+        bound = max(1, min(bound, type.dtype.limits[1] + 1))
+        return inputs.uniform(high=bound, seed=seed), f"from 0 to {bound - 1}"
     if is_positive:
         return inputs.uniform(low=0.1, high=2, seed=seed), "from 0.1 to 2"
     return inputs.normal(seed=seed), "standard normal"

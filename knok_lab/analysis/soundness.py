@@ -40,7 +40,7 @@ def _trials(function: Function, given: Sequence[Array]) -> Iterator[tuple[str, l
         for edge, group in itertools.product(edges, groups):
             arguments = [np.array(x) if place in group else x for place, x in enumerate(given)]
             for place in group:
-                arguments[place].flat[::3] = edge
+                arguments[place].flat[::3] = np.array(edge).astype(arguments[place].dtype)
             names = " and ".join(str(function.parameters[place].name) for place in group)
             yield f"with {edge} in {names}", arguments
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
-from knok_lab.runtime.timing import Samples, measure
+from knok_lab.runtime.timing import Samples
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,12 +57,6 @@ class Timing:
 def time_compiled(
     instance: Instance, arguments: Sequence[Array], budget: float, first: float | None = None
 ) -> Timing:
-    instance.vet(arguments)
-    executable, target = instance.load(), instance.target
-    if target.is_host:
-        return Timing(target.name, measure(lambda: instance.call(arguments), budget, first))
-    calls: list[dict[str, float]] = []
-    whole = measure(lambda: calls.append(executable.phases(arguments)), budget)  # type: ignore[attr-defined]
-    timed = calls[-len(whole.seconds) :]
-    phases = {name: Samples(tuple(call[name] for call in timed)) for name in timed[0]}
-    return Timing(target.name, whole, None, target.device, phases)
+    instance.require_memory("running")
+    phases = instance.load().time(arguments, budget, first)
+    return Timing(instance.target.name, phases.pop("run"), None, instance.target.device, phases)

@@ -21,14 +21,16 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         raise KnokError(f"{folder} already exists", "Export to a new folder, or an empty one.")
     program = instance.program
     given = [array for array in (*arguments, *program.weights) if array.size]
-    expected = [array for array in instance.reference(arguments) if array.size]
+    compute = instance.reference if instance.has_reference else instance.run
+    origin = "NumPy" if instance.has_reference else "a run of this module"
+    expected = [array for array in compute(arguments) if array.size]
     inputs = [array_file(f"input{number}", array) for number, array in enumerate(given)]
     outputs = [array_file(f"expected{number}", array) for number, array in enumerate(expected)]
     destinations = [name.replace("expected", "output") for name, _, _ in outputs]
     destinations += ["status.npy"] * bool(program.binary.checks)
     stage = max(CONFIGURED, instance.edited.stage if instance.edited else "input", key=position)
     script = [
-        f"#!/bin/sh\n# For IREE {iree_version()}. The expected files come from NumPy.",
+        f"#!/bin/sh\n# For IREE {iree_version()}. The expected files come from {origin}.",
         'set -e\ncd "$(dirname "$0")"',
         "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
         "# for the same code. For IREE's own, compile input.mlir without --compile-from.",

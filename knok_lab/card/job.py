@@ -15,13 +15,14 @@ from knok_lab.card.explorer import Explorer
 from knok_lab.card.keeping import keep, keep_cheap_views
 from knok_lab.compiler.costs import estimated_seconds
 from knok_lab.compiler.targets import KINDS
-from knok_lab.ir.errors import KnokError, LimitError
+from knok_lab.ir.errors import KnokError, no_reference
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.printer import format_head
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.views.card import Card, Shown
+from knok_lab.views.phases import OWN_STEPS
 from knok_lab.views.tensors import TensorView
 
 _RUN_BUDGET = 0.03
@@ -88,6 +89,7 @@ class Job:
         targets = list(dict.fromkeys([*(() if self.instance.edited else KINDS), target]))
         signature = _signature(function, self.plan)
         card = Card(signature, target, format_head(function), "", targets, self.view)
+        card.timeline = card.timeline[0 if self.instance.has_reference else OWN_STEPS :]
         if self.is_pictured:
             card.svg = keep(card, self.explorer, "graph")["svg"]
         card.steps.append(("trace", format_seconds(self.trace_seconds)))
@@ -145,7 +147,8 @@ class Job:
             update()
 
     def _compile(self, card: Card) -> None:
-        card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
+        if self.instance.has_reference:
+            card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
         card.mlir = self.instance.program.text("input")
         module = self.instance.program.module
         cached = " (from the cache)" if module.was_cached else ""
@@ -154,7 +157,6 @@ class Job:
     def _run(self, card: Card) -> Any:
         instance = self.instance
         arguments, inputs = self._inputs.build()
-        instance.vet(arguments)
         instance.load()
         pairs = zip(inputs, instance.function.parameters, strict=True)
         card.inputs = [(item.parameter.name, str(value.type), item.source) for item, value in pairs]
@@ -162,8 +164,10 @@ class Job:
         card.results = _shown(instance.function, results)
         card.timing = time_compiled(instance, arguments, _RUN_BUDGET, first)
         try:
+            if not instance.has_reference:
+                raise no_reference()
             instance.require_memory("checking", MEMORY_COPIES)
-        except LimitError as error:
+        except KnokError as error:
             card.status = "not checked"
             card.notes.append(f"Not checked: {error.message}.")
         else:

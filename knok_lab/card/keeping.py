@@ -72,7 +72,7 @@ def _passes(card: Card, explorer: Explorer) -> Iterator[Any]:
 
 def keep_everything(card: Card, explorer: Explorer) -> None:
     """Every view, and of the details that grow with the graph, as many as a few seconds give."""
-    questions = [f"{kind}/{step['name']}" for step in TIMELINE for kind in ("text", "picture")]
+    questions = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
     for question in ("source", "kernels", "memory", *questions, *["profile"] * bool(card.timing)):
         _try_to_keep(card, explorer, question)
     pictures = _for_a_while(_pictures(card, explorer))

@@ -29,6 +29,8 @@ def _inside(node: Node, cost: Callable[[Node], Any]) -> Any:
 def flops(node: Node) -> int:
     if node.bodies:
         return int(_inside(node, flops))
+    if node.is_outline:
+        return int(node.attributes["flops"])
     family = PRIMITIVES[node.op].family
     if family == "linear":
         return 2 * node.type.size * summed_terms(node)
@@ -49,7 +51,7 @@ def _kernels(node: Node) -> int:
 def _seconds(node: Node) -> float:
     if node.bodies:
         return float(_inside(node, _seconds)) + _submissions(node) * _SUBMISSION_SECONDS
-    family = PRIMITIVES[node.op].family
+    family = "linear" if node.is_outline else PRIMITIVES[node.op].family
     if family == "linear":
         return flops(node) / _PRODUCT_FLOPS_PER_SECOND
     if family == "movement" and node.op not in ("reshape", "broadcast"):

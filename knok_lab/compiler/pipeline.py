@@ -14,7 +14,7 @@ from knok_lab.ir.options import Options
 from knok_lab.lowering.dispatches import survey
 from knok_lab.lowering.kernels import cpu_features, require_sound
 from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
-from knok_lab.lowering.module import build_module
+from knok_lab.lowering.module import build_module, fit_to_arrays
 from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vectors.replace import vectorize
@@ -41,6 +41,8 @@ class Pipeline:
             return
         if isinstance(source, StageText):
             self.module, self.stage = ir.Module.parse(source.text), source.stage
+            if self.stage == "input":
+                fit_to_arrays(self.module, options)
         else:
             self.module, self.stage = build_module(source, options), "input"
         self._read()

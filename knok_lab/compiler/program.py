@@ -90,7 +90,8 @@ class Program:
         edited: StageText | None = None,
         choices: Choices | None = None,
     ) -> None:
-        self.target, self.edited = target, edited
+        imported = StageText("input", optimized.mlir) if optimized.mlir else None
+        self.target, self.edited = target, edited or imported
         is_cpu = target.kind.backend == "llvm-cpu"
         has_f64 = f64 not in target.lacks
         legal, self.lineage = legalize(optimized, has_f64=has_f64, has_vectors=is_cpu)
@@ -158,6 +159,20 @@ class Program:
         """The module just as it was compiled, at `stage`: its text, and the same with locations."""
         require_stage(stage)
         return list(self._job("print_stage", stage, stage, name, self._unfused))
+
+    def standalone(self, name: str) -> str:
+        """The input with its weights in it, and none of IREE's own ops."""
+        text = self.texts("input")[1]
+        answer = compiler_worker.call("standalone_text", text, name, self.weights)
+        if isinstance(answer, str):
+            return answer
+        op, location = answer
+        culprits = [self.nodes[number - 1].origin for number in blamed_nodes(location)]
+        raise CompileError(
+            f"{culprits[0].op if culprits else 'this graph'} needs {op}, which knok cannot read",
+            "knok takes only MLIR's own dialects, so no cumsum, scatter, scan or fori_loop.",
+            culprits[0].path if culprits else (),
+        )
 
     def source(self, stage: str) -> str:
         """Text from which IREE's own tools can go on."""

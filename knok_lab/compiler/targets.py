@@ -10,7 +10,7 @@ from knok_lab.hardware import gpus, processor
 from knok_lab.hardware.vulkan import Abilities
 from knok_lab.ir.errors import OptionError, TargetError, unknown_choice
 from knok_lab.ir.nodes import Function
-from knok_lab.ir.types import DType, bf16, boolean, f16, f64, i64
+from knok_lab.ir.types import DType, bf16, boolean, f16, f64, i8, i16, i64, u8, u16, u64
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
 from knok_lab.primitives.terms import summed_terms
 
@@ -110,10 +110,10 @@ def _vulkan(target: Target, arch: str) -> Target:
     flag = f'--iree-hal-target-device=#hal.device.target<"vulkan", [#hal.executable.target{code}]>'
     needs = {
         f64: {"fp64"},
-        i64: {"int64"},
+        **dict.fromkeys((i64, u64), frozenset({"int64"})),
         f16: {"fp16", "b16"},
-        bf16: {"int16", "b16"},
-        boolean: {"int8", "b8"},
+        **dict.fromkeys((bf16, i16, u16), frozenset({"int16", "b16"})),
+        **dict.fromkeys((boolean, i8, u8), frozenset({"int8", "b8"})),
     }
     longest = _LONGEST_LAVAPIPE_LOOP if gpu and gpu.name == "llvmpipe" else math.inf
     lacks = tuple(dtype for dtype, own in needs.items() if own - {*can.compute, *can.storage})

@@ -10,6 +10,7 @@ from knok_lab.graphs import Graph
 from knok_lab.ir.errors import ArgumentError, without_library_frames
 from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import Array
+from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.memory import format_bytes
 from knok_lab.runtime.timing import Samples
 from knok_lab.views.markup import facts, preformatted, tag, text_table
@@ -88,6 +89,11 @@ def _entry(graph: Graph, shared: Sequence[Array], is_given: bool) -> tuple[Entry
         return graph.with_inputs((), {}), False
 
 
+def _expected(instance: Instance, arrays: Sequence[Array]) -> list[Array]:
+    """Imported MLIR has no reference, so its own result stands in."""
+    return instance.baseline.reference(arrays) if instance.has_reference else instance.run(arrays)
+
+
 def _difference(first: Entry, other: Entry) -> str:
     a, b = first[0], other[0]
     written = diff(str(a.function).partition("(")[2], str(b.function).partition("(")[2])
@@ -104,15 +110,13 @@ def compare(*graphs: Graph, inputs: Sequence[Any] = (), **named: Graph) -> Compa
     if len(everyone) < 2 or not all(isinstance(graph, Graph) for graph in everyone):
         raise ArgumentError("compare needs two or more graphs", "Give arrays as inputs=(x, w).")
     first = everyone[0].with_inputs(inputs, {})
-    expected = first[0].baseline.reference(first[1])
+    expected = _expected(*first)
     entries, errors = [], []
     for graph in everyone:
         (instance, arrays), is_shared = _entry(graph, first[1], len(inputs) > 0)
         results = instance.run(arrays)
         is_alike = is_shared and [x.shape for x in results] == [x.shape for x in expected]
-        errors.append(
-            largest_error(results, expected if is_alike else instance.baseline.reference(arrays))
-        )
+        errors.append(largest_error(results, expected if is_alike else _expected(instance, arrays)))
         entries.append((instance, arrays))
     diffs = ["", *(_difference(first, entry) for entry in entries[1:])]
     rounds = contest(entries, _SECONDS_EACH)

@@ -65,10 +65,11 @@ def _measure(point: _Point) -> Row:
             instance = Instance(point.function, find_target(point.target), point.flags)
             instance.require_memory("checking", MEMORY_COPIES, input_copies=2)
             arrays = build_inputs(point.plan, instance.flat)[0]
-            results, expected = instance.run(arrays), instance.reference(arrays)
-            row["matches"] = check_results(
-                instance, arrays, expected, results, _CHECK_BUDGET
-            ).passed
+            results = instance.run(arrays)
+            if instance.has_reference:
+                expected = instance.reference(arrays)
+                report = check_results(instance, arrays, expected, results, _CHECK_BUDGET)
+                row["matches"] = report.passed
         with quiet.timing():
             row["timed_from"] = time.time()
             timing = time_compiled(instance, arrays, _TIMING_BUDGET)
@@ -113,7 +114,7 @@ class Sweep(list[Row]):
             return [
                 format_seconds(row["seconds"]),
                 f"{row['gflops']:.1f}",
-                "" if row["matches"] else "differs from reference",
+                "differs from reference" if row["matches"] is False else "",
             ]
 
         rows = (

@@ -193,9 +193,11 @@ def type_check(cell: Cell, sizes: Mapping[str, int]) -> None:
     for made in cell.graphs.values():
         made.definition.settle()
     for made in cell.graphs.values():
-        dimensions = made.definition.signature.dimensions
-        try:
-            made.definition.function({name: sizes.get(name, DEFAULT_SIZE) for name in dimensions})
-        except (ShapeError, ArgumentError, RangeError):
-            if all(name in sizes for name in dimensions):
-                raise
+        signature = made.definition.signature
+        guesses = {name: DEFAULT_SIZE for name in signature.dimensions if name not in sizes}
+        if not signature.deciders:
+            try:
+                made.definition.function({**guesses, **sizes})
+            except (ShapeError, ArgumentError, RangeError):
+                if not guesses:
+                    raise

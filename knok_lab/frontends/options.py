@@ -1,9 +1,11 @@
 """The options of `%%knok_graph`. `knok-lab run` shares most of them."""
 
 import argparse
+import contextlib
+import json
 import keyword
 import shlex
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from knok_lab.compiler.targets import find_target
 from knok_lab.ir.errors import OptionError, nearest, unknown_choice
@@ -11,11 +13,13 @@ from knok_lab.ir.source import Source, Span
 from knok_lab.views.card import VIEWS
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, size = text.partition("=")
-    if not (name and size.isdecimal()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, as in B=32")
-    return name, int(size)
+def _size(text: str) -> tuple[str, Any]:
+    """A list is for an imported model's input whose value decides a shape."""
+    name, _, size = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if name:
+            return name, json.loads(size)
+    raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, as in B=32")
 
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:
@@ -49,16 +53,17 @@ def _usage() -> str:
 
 def locate(line: str, word: str = "") -> list[Span]:
     """The place of `word` on the cell's first line, or of the whole line."""
-    text = f"%%knok_graph {line}".rstrip().encode()
+    text = line.rstrip().encode()
     start = text.rfind(word.encode()) if word else -1
     start, stop = (start, start + len(word.encode())) if start >= 0 else (0, len(text))
     return [Span(Source("cell", (text.decode(),)), 1, start, 1, stop)]
 
 
 def parse_options(line: str, default_target: str) -> argparse.Namespace:
+    """`line` starts with the magic's name."""
     word = ""
     try:
-        words = shlex.split(line)
+        words = shlex.split(line)[1:]
         comment = next((i for i, word in enumerate(words) if word.startswith("#")), None)
         options, unknown = PARSER.parse_known_args(words[:comment])
         if unknown:
@@ -66,8 +71,7 @@ def parse_options(line: str, default_target: str) -> argparse.Namespace:
             raise OptionError(
                 f"unknown option {word}", f"{nearest(word, _NAMES)} {_usage()}".strip()
             )
-        word = options.target = options.target or default_target
-        find_target(word)
+        find_target(word := options.target or default_target)
         if (word := options.show) not in VIEWS:
             raise unknown_choice("view", word, VIEWS)
         word = options.output

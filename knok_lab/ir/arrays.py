@@ -46,6 +46,8 @@ def convert(data: Any, dtype: DType) -> Array:
         )
     with np.errstate(all="ignore"):
         converted = array.astype(dtype.dtype)
+        if kind == "bool":
+            return converted
         if dtype.kind == "int":
             lost = (array < dtype.limits[0]) | (array > dtype.limits[1])
         else:

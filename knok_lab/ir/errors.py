@@ -98,6 +98,13 @@ class MissingArtifactVariant(ArtifactError):
         self.args = function_name, driver, drivers  # so that it can be pickled
 
 
+def no_reference() -> SourceError:
+    return SourceError(
+        "imported MLIR has no NumPy reference",
+        "It can be called, timed, profiled and shown, but not checked, transformed or combined.",
+    )
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A "did you mean" sentence, or nothing if no name is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)

@@ -66,6 +66,11 @@ class Node:
         return self.op == "call" and "inline" not in self.attributes
 
     @property
+    def is_outline(self) -> bool:
+        """Whether this stands for an op of imported MLIR, of which only the cost is known."""
+        return "flops" in self.attributes
+
+    @property
     def size(self) -> int:
         """The number of operations this stands for once every call is inlined."""
         if self.op == "constant":
@@ -88,6 +93,7 @@ class Function:
     results: tuple[Value, ...]
     layout: Layout = 0
     writes: tuple[int, ...] = ()  # the parameters whose new values are the last results
+    mlir: str = ""  # an imported module, whose ops the nodes only outline
 
     @cached_property
     def size(self) -> int:

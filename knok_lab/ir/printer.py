@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from knok_lab.ir.nodes import Function, Node, Value
 
 # The result's type already says these, and a captured array's values are never printed.
-_IMPLIED = {"type", "shape", "dtype", "data", "name"}
+_IMPLIED = {"type", "shape", "dtype", "data", "name", "flops"}
 
 _digests: WeakKeyDictionary[Function, str] = WeakKeyDictionary()
 
@@ -74,7 +74,7 @@ def _lines(function: Function, named: bool, name_of: Callable[[Function], str]) 
 def digest(function: Function) -> str:
     """Equal for functions that compute the same way, whatever their names and captured values."""
     if function not in _digests:
-        text = "\n".join(_lines(function, False, digest))
+        text = "\n".join(_lines(function, False, digest)) + function.mlir
         _digests[function] = hashlib.sha256(text.encode()).hexdigest()
     return _digests[function]
 

@@ -1,6 +1,7 @@
 """Where in the user's code something came from."""
 
 import ast
+import io
 import linecache
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +23,20 @@ class Source:
         lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
         return cls("cell" if in_cell else Path(filename).name, lines)
 
+    @classmethod
+    def from_text(cls, label: str, text: str) -> "Source":
+        lines = io.StringIO(text.removeprefix("\ufeff"), newline=None)
+        return cls(label, tuple(line.rstrip("\n") for line in lines))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
     @cached_property
     def tree(self) -> ast.Module:
         try:
-            return ast.parse("\n".join(self.lines))
-        except SyntaxError:  # the file has changed since it was imported
+            return ast.parse(self.text)
+        except SyntaxError:  # the file has changed since it was imported, or is not Python
             return ast.Module([], [])
 
 

@@ -29,6 +29,7 @@ class DType:
     kind: Literal["bool", "int", "float"]
     itemsize: int
     precision: int = 0  # bits of a float's significand
+    is_unsigned: builtins.bool = False
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -50,12 +51,19 @@ class DType:
     def eps(self) -> float:
         return 2.0 ** (1 - self.precision) if self.kind == "float" else 0.0
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Any, Any]:
         """The least and the greatest value."""
         if self.kind == "int":
-            return -(1 << (8 * self.itemsize - 1)), (1 << (8 * self.itemsize - 1)) - 1
+            bounds = np.iinfo(self.numpy_name)
+            return bounds.min, bounds.max
         return (False, True) if self.kind == "bool" else (-math.inf, math.inf)
+
+    def holds(self, other: "DType") -> builtins.bool:
+        """Whether `other` is of the same kind, and each of its values is one of these."""
+        (low, high), (least, most) = self.limits, other.limits
+        is_wider = self.kind == other.kind and self.itemsize > other.itemsize
+        return self is other or (is_wider and low <= least and most <= high)
 
     def __getitem__(self, sizes: Any) -> "Annotation":
         return Annotation.of(self, sizes if isinstance(sizes, tuple) else (sizes,))
@@ -85,14 +93,21 @@ class DType:
 
 
 boolean = DType("bool", "bool", "bool", 1)
+i8 = DType("i8", "int8", "int", 1)
+i16 = DType("i16", "int16", "int", 2)
 i32 = DType("i32", "int32", "int", 4)
 i64 = DType("i64", "int64", "int", 8)
+u8 = DType("u8", "uint8", "int", 1, is_unsigned=True)
+u16 = DType("u16", "uint16", "int", 2, is_unsigned=True)
+u32 = DType("u32", "uint32", "int", 4, is_unsigned=True)
+u64 = DType("u64", "uint64", "int", 8, is_unsigned=True)
 f16 = DType("f16", "float16", "float", 2, 11)
 bf16 = DType("bf16", "bfloat16", "float", 2, 8)
 f32 = DType("f32", "float32", "float", 4, 24)
 f64 = DType("f64", "float64", "float", 8, 53)
 
-DTYPES = {dtype.name: dtype for dtype in (boolean, i32, i64, f16, bf16, f32, f64)}
+_ALL = boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64
+DTYPES = {dtype.name: dtype for dtype in _ALL}
 _BY_ANY_NAME = DTYPES | {dtype.numpy_name: dtype for dtype in DTYPES.values()}
 
 

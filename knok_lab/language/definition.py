@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from knok_lab.ir.errors import ArgumentError, KnokError, SourceError
+from knok_lab.ir.errors import ArgumentError, KnokError, SourceError, no_reference
 from knok_lab.ir.nodes import Function, hoist_captured, unflatten
 from knok_lab.language.operands import capture, constant, tensor
 from knok_lab.language.signature import Parameter, Signature, Sizes
@@ -28,8 +28,9 @@ class Definition:
         freeze: Callable[[], None] = lambda: None,
         *,
         inline: bool = True,
+        is_opaque: bool = False,  # its functions are imported MLIR
     ) -> None:
-        self.signature, self.inline = signature, inline
+        self.signature, self.inline, self.is_opaque = signature, inline, is_opaque
         self._make, self._freeze = make, freeze
         self._seconds: dict[Function, float] = {}
         self._functions: dict[tuple[int, ...], Function] = {}
@@ -62,6 +63,10 @@ class Definition:
         """How long the trace took."""
         return self._seconds[self.function(sizes)]
 
+    def require_transparent(self) -> None:
+        if self.is_opaque:
+            raise no_reference()
+
     def settle(self) -> None:
         """Fix what the graph reads from its surroundings. With fixed sizes, tracing does that."""
         if self.signature.dimensions:
@@ -70,16 +75,27 @@ class Definition:
             self.function({})
 
     def specialized(self, fixed: Sizes) -> "Definition":
+        """A parameter whose value is fixed is a parameter no longer."""
+        old, gone = self.signature.parameters, self.signature.deciders.keys() & fixed
+
         def narrow(parameter: Parameter) -> Parameter:
             shape = tuple(fixed.get(str(size), size) for size in parameter.annotation.shape)
             return replace(parameter, annotation=replace(parameter.annotation, shape=shape))
 
-        signature = Signature(self.signature.name, tuple(map(narrow, self.signature.parameters)))
-        return Definition(signature, lambda sizes: self.function(fixed | sizes), inline=self.inline)
+        def make(sizes: Sizes) -> Function:
+            function = self.function(fixed | sizes)
+            pairs = zip(old, function.parameters, strict=True)
+            kept = tuple(value for own, value in pairs if own.name not in gone)
+            return replace(function, parameters=kept) if gone else function
+
+        parameters = tuple(narrow(own) for own in old if own.name not in gone)
+        signature = Signature(self.signature.name, parameters)
+        return Definition(signature, make, inline=self.inline, is_opaque=self.is_opaque)
 
     def transformed(
         self, transform: Callable[[Function], Function], name: str = ""
     ) -> "Definition":
+        self.require_transparent()
         signature = replace(self.signature, name=name or self.signature.name)
 
         def make(sizes: Sizes) -> Function:
@@ -89,6 +105,7 @@ class Definition:
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A call from inside another graph. `name=` labels it, unless that is a parameter."""
+        self.require_transparent()
         trace, kwargs = current(), dict(kwargs)
         is_parameter = any(parameter.name == "name" for parameter in self.signature.parameters)
         label = "" if is_parameter else str(kwargs.pop("name", ""))

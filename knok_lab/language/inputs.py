@@ -128,7 +128,8 @@ def normal(
         values = np.random.default_rng(seed).standard_normal(sizes, drawn)
         values *= std
         values += mean
-        return values if element.kind == "float" else np.rint(values)
+        lowest = 0 if element.is_unsigned else -math.inf
+        return values if element.kind == "float" else np.rint(values).clip(lowest)
 
     return _finish(
         Recipe(f"normal(mean={mean}, std={std}, seed={seed})", make), shape, dtype, order

@@ -21,6 +21,7 @@ from knok_lab.ir.types import (
     f64,
     i32,
     i64,
+    u64,
 )
 from knok_lab.language.tensor import OPS, Tensor
 from knok_lab.language.tracer import bind, current, holds_tensor, spelling
@@ -45,7 +46,7 @@ def constant(value: Any, dtype: DType, shape: Shape = ()) -> Tensor:
     if dtype.kind == "float" and type(value) in (float, int):
         with np.errstate(over="ignore"):
             number = float(dtype.dtype.type(float(value)))
-    elif type(value) is int and not i64.limits[0] <= value <= i64.limits[1]:
+    elif type(value) is int and not i64.limits[0] <= value <= u64.limits[1]:
         raise DTypeError(f"{value} does not fit in {dtype}")
     elif isinstance(value, np.floating) and dtype.kind == "float":
         return constant(float(value), dtype, shape)

@@ -15,7 +15,8 @@ from knok_lab.ir.source import Span
 from knok_lab.ir.types import Annotation, Array, Shape, describe_array
 from knok_lab.language.inputs import Recipe
 
-Sizes = dict[str, int]
+# The size of each named dimension, and the elements of each parameter that decides a shape.
+Sizes = dict[str, Any]
 REQUIRED: Any = inspect.Parameter.empty
 
 
@@ -25,6 +26,7 @@ class Parameter:
     annotation: Annotation
     default: Any = REQUIRED  # an array of the declared type, or a Recipe
     span: Span | None = None
+    decides_shape: bool = False  # the graph is specialized for its value
 
     @property
     def is_written(self) -> bool:
@@ -51,7 +53,14 @@ class Parameter:
             title = f"{self.name} must be {self.annotation}: {error.message}"
             raise ArgumentError(title, error.hint) from None
         self.annotation.match(array.shape, sizes)
+        if self.decides_shape:
+            sizes[self.name] = tuple(converted.ravel().tolist())
         return converted
+
+    def value_in(self, sizes: Mapping[str, Any]) -> Array:
+        """The array that `sizes` holds for a parameter that decides a shape."""
+        type = self.annotation.sized(sizes)
+        return np.array(sizes[self.name], type.dtype.dtype).reshape(type.shape)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.annotation}"
@@ -64,9 +73,13 @@ class Signature:
 
     @cached_property
     def dimensions(self) -> tuple[str, ...]:
-        """The named dimensions, in order of appearance."""
+        """The named dimensions in order of appearance, then the parameters that decide shapes."""
         sizes = (size for parameter in self.parameters for size in parameter.annotation.shape)
-        return tuple(dict.fromkeys(size for size in sizes if isinstance(size, str)))
+        return (*dict.fromkeys(size for size in sizes if isinstance(size, str)), *self.deciders)
+
+    @cached_property
+    def deciders(self) -> dict[str, Parameter]:
+        return {own.name: own for own in self.parameters if own.decides_shape}
 
     @cached_property
     def writes(self) -> tuple[int, ...]:
@@ -124,6 +137,12 @@ class Signature:
 
     def require_sizes(self, sizes: Mapping[str, int]) -> None:
         for name in self.dimensions:
+            if name in self.deciders and name not in sizes:
+                raise ArgumentError(
+                    f"the value of {name} decides a shape, and is not known",
+                    f"Pass it as an array, or fix it first: {self.name}.specialize({name}=...), "
+                    f"or --dim {name}=[...].",
+                )
             if name not in sizes:
                 raise ArgumentError(
                     f"the size of {name} is not known",
@@ -131,13 +150,18 @@ class Signature:
                 )
 
     def check_sizes(self, sizes: Mapping[str, Any]) -> Sizes:
-        """Sizes that the user chose for named dimensions."""
+        """Sizes that the user chose for named dimensions, and values that decide shapes."""
+        checked: Sizes = {}
         for name, size in sizes.items():
             if name not in self.dimensions:
                 known = ", ".join(self.dimensions) or "none"
                 raise ArgumentError(
                     f"{self.name} has no dimension {name}", f"Its named dimensions: {known}."
                 )
-            if not isinstance(size, int | np.integer) or size < 0:
+            if name in self.deciders:
+                self.deciders[name].accept(size, checked)
+            elif isinstance(size, int | np.integer) and size >= 0:
+                checked[name] = int(size)
+            else:
                 raise ArgumentError(f"{name}={size!r} is not a size", "Use a whole number.")
-        return {name: int(size) for name, size in sizes.items()}
+        return checked

@@ -9,9 +9,10 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, math, scf
 
-from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32
+from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32, u64
 from knok_lab.lowering import portable, precise
 from knok_lab.lowering.scalars import Scalar, fma, select
+from knok_lab.primitives.elementwise import truncation_type
 
 Binary = Callable[[Scalar, Scalar], Scalar]
 Rules = dict[str, Callable[..., Scalar]]
@@ -48,17 +49,21 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         return x.differs(0)
     if dtype.is_half:
         return _to_half(x if x.is_float else convert(x, f32), dtype)
-    if x.dtype is boolean:
-        return x.cast(arith.uitofp if dtype.kind == "float" else arith.extui, dtype)
-    grows = dtype.itemsize > x.dtype.itemsize
+    if x.is_float and dtype.kind == "float":
+        return x.cast(arith.extf if dtype is f64 else arith.truncf, dtype)
+    if x.is_float:
+        x = select(x >= 2.0**63, x - 2.0**64, x) if dtype is u64 else x
+        least = (signed := truncation_type(dtype)).limits[0]
+        return convert(select(abs(x) < -least, x, least).cast(arith.fptosi, signed), dtype)
+    has_sign = x.dtype is not boolean and not x.dtype.is_unsigned
     if dtype.kind == "float":
-        return x.cast(
-            (arith.extf if grows else arith.truncf) if x.is_float else arith.sitofp, dtype
-        )
-    if not x.is_float:
-        return x.cast(arith.extsi if grows else arith.trunci, dtype)
-    least = dtype.limits[0]
-    return select(abs(x) < -least, x, least).cast(arith.fptosi, dtype)
+        if x.dtype is not boolean and x.dtype.itemsize < 4:
+            return convert(convert(x, i32), dtype)
+        return x.cast(arith.sitofp if has_sign else arith.uitofp, dtype)
+    if x.dtype is boolean or dtype.itemsize > x.dtype.itemsize:
+        return x.cast(arith.extsi if has_sign else arith.extui, dtype)
+    is_narrower = dtype.itemsize < x.dtype.itemsize
+    return x.cast(arith.trunci, dtype) if is_narrower else Scalar(x.value, dtype)
 
 
 def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
@@ -79,8 +84,19 @@ def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
     return Scalar(loop.result, f64).with_sign_of(a)
 
 
+def _unsigned_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """By a signed division of half of `a`, since IREE has no unsigned one for SPIR-V."""
+    divisor = b.maximum(1)
+    is_huge = divisor > b.dtype.limits[1] // 2
+    even = select(is_huge, 0, ((a >> 1) / select(is_huge, 1, divisor)) << 1)
+    quotient = select(a - even * divisor >= divisor, even + 1, even)
+    return select(b.equals(0), 0, quotient), a - quotient * divisor
+
+
 def _divmod(fmod: Binary, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     """NumPy's: the quotient rounds down, and nothing traps."""
+    if a.dtype.is_unsigned:
+        return _unsigned_divmod(a, b)
     if a.is_float:
         rest = fmod(a, b)
         quotient = (a - rest) / b
@@ -102,7 +118,7 @@ def _power(on_floats: Binary, base: Scalar, exponent: Scalar) -> Scalar:
     if base.is_float:
         return on_floats(base, exponent)
     result = base.like(1)
-    for bit in range(8 * base.dtype.itemsize - 1):
+    for bit in range(base.dtype.limits[1].bit_length()):
         result = select((exponent & (1 << bit)).differs(0), result * base, result)
         base = base * base
     return result

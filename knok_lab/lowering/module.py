@@ -184,13 +184,17 @@ class _Emitter:
         return each(node.type, reads, lambda element: element.maximum(low).minimum(high))
 
 
+def fit_to_arrays(module: Any, options: Options) -> None:
+    if options.is_host:
+        module.operation.attributes["stream.resources"] = ir.Attribute.parse(_HOST_RESOURCES)
+
+
 def build_module(function: Function, options: Options) -> Any:
     """A verified module, in the current context. Empty tensors are left out of its signature."""
     with ir.Location.unknown():
         module = ir.Module.create()
         module.operation.attributes["sym_name"] = ir.StringAttr.get("knok")
-        if options.is_host:
-            module.operation.attributes["stream.resources"] = ir.Attribute.parse(_HOST_RESOURCES)
+        fit_to_arrays(module, options)
         _Emitter(function, options, module).define(function, is_entry=True)
     locate_implied_bodies(module.operation)
     module.operation.verify()

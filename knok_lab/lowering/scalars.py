@@ -23,12 +23,17 @@ def literal(number: Any, dtype: DType) -> "Scalar":
         return Scalar(arith.constant(type, ir.FloatAttr.get(type, float(number))), dtype)
     if dtype is boolean:
         return Scalar(arith.constant(type, ir.BoolAttr.get(bool(number))), dtype)
-    return Scalar(arith.constant(type, ir.IntegerAttr.get(type, int(number))), dtype)
+    half = 1 << (type.width - 1)  # MLIR's integers have no sign, and are given as signed
+    bits = (int(number) + half) % (2 * half) - half
+    return Scalar(arith.constant(type, ir.IntegerAttr.get(type, bits)), dtype)
 
 
-def _binary(on_floats: Any, on_integers: Any) -> Callable[["Scalar", Any], "Scalar"]:
+def _binary(
+    on_floats: Any, on_integers: Any, on_unsigned: Any = None
+) -> Callable[["Scalar", Any], "Scalar"]:
     def apply(self: "Scalar", other: Any) -> "Scalar":
-        return self.apply(on_floats if self.is_float else on_integers, other)
+        builder = (self.dtype.is_unsigned and on_unsigned) or on_integers
+        return self.apply(on_floats if self.is_float else builder, other)
 
     return apply
 
@@ -37,12 +42,13 @@ def _reflected(forward: Callable[["Scalar", Any], "Scalar"]) -> Callable[["Scala
     return lambda self, other: forward(self.like(other), self)
 
 
-def _comparison(on_floats: str, signed: str, on_bool: str) -> Callable[["Scalar", Any], "Scalar"]:
+def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[["Scalar", Any], "Scalar"]:
     def compare(self: "Scalar", other: Any) -> "Scalar":
         operands = self.value, self.like(other).value
         if self.is_float:
             return Scalar(arith.cmpf(arith.CmpFPredicate[on_floats], *operands), boolean)
-        predicate = arith.CmpIPredicate[on_bool if self.dtype is boolean else signed]
+        has_sign = self.dtype is not boolean and not self.dtype.is_unsigned
+        predicate = arith.CmpIPredicate[signed if has_sign else unsigned]
         return Scalar(arith.cmpi(predicate, *operands), boolean)
 
     return compare
@@ -92,8 +98,8 @@ class Scalar:
     __gt__ = _reflected(__lt__)
     __ge__ = _reflected(__le__)
     _equals = _comparison("OEQ", "eq", "eq")
-    maximum = _binary(arith.maximumf, arith.maxsi)
-    minimum = _binary(arith.minimumf, arith.minsi)
+    maximum = _binary(arith.maximumf, arith.maxsi, arith.maxui)
+    minimum = _binary(arith.minimumf, arith.minsi, arith.minui)
 
     def __neg__(self) -> "Scalar":
         return self.apply(arith.negf) if self.is_float else 0 - self

@@ -7,7 +7,7 @@ import numpy as np
 
 from knok_lab.ir.arrays import kind_of
 from knok_lab.ir.errors import RangeError
-from knok_lab.ir.types import Array, DType, TensorType, boolean
+from knok_lab.ir.types import Array, DType, TensorType, boolean, i32, i64, u64
 from knok_lab.primitives.table import define
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -40,11 +40,18 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
 
 
+def truncation_type(dtype: DType) -> DType:
+    """The signed type through which a float becomes an integer of `dtype`."""
+    return i32 if i32.holds(dtype) else i64
+
+
 def _convert(x: Array, dtype: DType) -> Array:
     if dtype.kind == "int" and kind_of(x) == "float":
         # NumPy leaves NaN and out-of-range values to the processor; this is x86's answer.
-        wide, least = x.astype(np.float64), dtype.limits[0]
-        x = np.where(np.abs(wide) < -float(least), wide, float(least))
+        wide, signed = x.astype(np.float64), truncation_type(dtype)
+        wide = np.where(wide >= 2.0**63, wide - 2.0**64, wide) if dtype is u64 else wide
+        least = float(signed.limits[0])
+        x = np.where(np.abs(wide) < -least, wide, least).astype(signed.dtype)
     return x.astype(dtype.dtype)
 
 

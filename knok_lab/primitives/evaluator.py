@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from knok_lab.ir.errors import KnokError
+from knok_lab.ir.errors import KnokError, no_reference
 from knok_lab.ir.nodes import Function, Node, scan_parts
 from knok_lab.ir.source import joined
 from knok_lab.ir.types import Array
@@ -14,7 +14,8 @@ Apply = Callable[[Node, list[Array]], Array]
 
 
 def apply_primitive(node: Node, operands: list[Array]) -> Array:
-    primitive = PRIMITIVES[node.op]
+    if (primitive := PRIMITIVES.get(node.op)) is None:
+        raise no_reference()
     if primitive.widens and operands and node.operands[0].type.dtype.is_half:
         wide = [x.astype(np.float32) if x.itemsize == 2 else x for x in operands]
         return np.asarray(primitive.evaluate(*wide, **node.attributes), node.type.dtype.dtype)

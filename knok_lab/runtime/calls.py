@@ -22,7 +22,8 @@ def load(binary: Binary, driver: str) -> "Executable":
 
 
 def _accept(parameter: Parameter, argument: Any, sizes: Sizes) -> Any:
-    if type(argument) is Variable and argument.type.dtype is parameter.annotation.dtype:
+    stays = type(argument) is Variable and not parameter.decides_shape
+    if stays and argument.type.dtype is parameter.annotation.dtype:
         parameter.require_shape(argument.shape, str(argument.type), sizes)
         return argument
     return parameter.accept(argument, sizes)

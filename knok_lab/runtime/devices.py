@@ -1,6 +1,7 @@
 """IREE's devices. Each is made once and never freed, since results borrow its memory."""
 
 import ctypes
+import re
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,12 @@ def element_code(type: TensorType) -> int:
     dtype = type.dtype
     family = "BFLOAT" if dtype.name == "bf16" else dtype.kind.upper()
     return int(getattr(iree.HalElementType, f"{family}_{8 * dtype.itemsize}"))
+
+
+def signless(code: int) -> int:
+    """StableHLO's integers have signs. Ours, as `element_code` gives them, have none."""
+    name = iree.HalElementType(code).name
+    return int(getattr(iree.HalElementType, re.sub("^[SU]INT", "INT", name)))
 
 
 def device_for(driver: str) -> Device:

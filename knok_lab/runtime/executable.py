@@ -13,7 +13,8 @@ from knok_lab.compiler.binary import ENTRY, Binary
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array, TensorType, as_dtype, i32
 from knok_lab.primitives.elementwise import range_error
-from knok_lab.runtime.devices import device_for
+from knok_lab.runtime.devices import device_for, element_code, signless
+from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
 
 _INTERRUPTIBLE_SECONDS = 0.015  # estimated, and a large run can take many times its estimate
@@ -106,11 +107,21 @@ class Executable:
         """`arguments` are arrays and Variables that already have the parameters' types."""
         raise NotImplementedError
 
-    def result_types(self, arguments: Sequence[Any]) -> list[tuple[tuple[int, ...], int]]:
-        """The shape and the element code of what a call really gives."""
+    def time(
+        self, arguments: Sequence[Any], budget: float, first: float | None = None
+    ) -> dict[str, Samples]:
+        """The times of a whole `run`, and of its phases if it has any."""
+        return {"run": measure(lambda: self(arguments), budget, first)}
+
+    def require_results(self, arguments: Sequence[Any]) -> None:
+        """A call must really give the types that the binary declares, whatever their signs."""
+        types = [t for t in self.binary.outputs if t.size] + [_STATUS] * bool(self.binary.checks)
         outputs = self._run(self._send(arguments))
         views = (outputs.get_as_object(place, _BufferView) for place in range(len(outputs)))
-        return [(tuple(view.shape), int(view.element_type)) for view in views]
+        given = [(tuple(view.shape), signless(int(view.element_type))) for view in views]
+        if given != [(type.shape, element_code(type)) for type in types]:
+            hint = f"Its results must stay {', '.join(map(str, types))}."
+            raise RunError(f"{self.binary.name} gives other types than it should", hint)
 
     def _failure(self, verb: str, error: Exception) -> KnokError:
         reason = "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)

@@ -1,9 +1,8 @@
 """One specialization of a graph on one target. Each stage is made when first needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +12,13 @@ from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices
-from knok_lab.ir.errors import TargetError
+from knok_lab.ir.errors import TargetError, no_reference
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import detached, evaluate
 from knok_lab.runtime.calls import load
+from knok_lab.runtime.isolated import Isolated
 from knok_lab.runtime.memory import ALWAYS_FITS, require_memory
-from knok_lab.runtime.trial import require_survival
 from knok_lab.transforms.optimizer import Optimized, optimize
 from knok_lab.transforms.rewriter import Rule, inline
 
@@ -37,7 +36,6 @@ class Instance:
     rules: tuple[Rule, ...] = ()
     edited: StageText | None = None
     choices: Choices | None = None  # in place of the usual ones
-    _has_survived: Event = field(default_factory=Event, init=False)
 
     @cached_property
     def flat(self) -> Function:
@@ -53,6 +51,10 @@ class Instance:
     def baseline(self) -> "Instance":
         """The graph as the user wrote it, which checks compare with."""
         return self._as_written or self
+
+    @property
+    def has_reference(self) -> bool:
+        return not self.function.mlir
 
     @cached_property
     def optimized(self) -> Optimized:
@@ -72,16 +74,10 @@ class Instance:
         return "local-sync" if is_small else target.kind.drivers[0]
 
     @cached_property
-    def executable(self) -> "Executable":
-        return load(self.program.binary, self.driver)
+    def executable(self) -> "Executable | Isolated":
+        return (Isolated if self.program.edited else load)(self.program.binary, self.driver)
 
-    def vet(self, arrays: Sequence[Any]) -> None:
-        """Before an edited module first runs here, it runs where a crash does no harm."""
-        if self.edited and not self._has_survived.is_set():
-            require_survival(self.program.binary, self.driver, list(map(np.asarray, arrays)))
-            self._has_survived.set()
-
-    def load(self) -> "Executable":
+    def load(self) -> "Executable | Isolated":
         """Compile and load now, so that a timed call does not."""
         return self.executable
 
@@ -98,14 +94,14 @@ class Instance:
         """On a GPU, the new values of written arguments stay there."""
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("running")
-        if self.edited:
-            self.vet(arrays)
         return self.executable(arrays)
 
     def run(self, arrays: Sequence[Any]) -> list[Array]:
         return list(map(np.asarray, self.call(arrays)))
 
     def reference(self, arrays: Sequence[Any]) -> list[Array]:
+        if not self.has_reference:
+            raise no_reference()
         arrays = list(map(np.asarray, arrays))
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("evaluating", copies=2)  # NumPy makes temporary arrays

@@ -11,6 +11,7 @@ import numpy as np
 from knok_lab.ir.types import Array, Shape, TensorType
 from knok_lab.runtime.devices import Device, element_code
 from knok_lab.runtime.executable import Executable, Receiver, Sender
+from knok_lab.runtime.timing import Samples, measure
 
 _ON_DEVICE = int(iree.MemoryType.DEVICE_LOCAL)
 _STAGING = int(iree.MemoryType.HOST_LOCAL) | int(iree.MemoryType.DEVICE_VISIBLE)
@@ -85,7 +86,15 @@ class GpuExecutable(Executable):
         returned = len(results) - self.binary.written
         return [*map(np.asarray, results[:returned]), *results[returned:]]
 
-    def phases(self, arguments: Sequence[Any]) -> dict[str, float]:
+    def time(
+        self, arguments: Sequence[Any], budget: float, first: float | None = None
+    ) -> dict[str, Samples]:
+        calls: list[dict[str, float]] = []
+        whole = measure(lambda: calls.append(self._phases(arguments)), budget)
+        timed = calls[-len(whole.seconds) :]
+        return {"run": whole} | {k: Samples(tuple(call[k] for call in timed)) for k in timed[0]}
+
+    def _phases(self, arguments: Sequence[Any]) -> dict[str, float]:
         """The seconds that each part of one call takes. Each waits for the device."""
         start = time.perf_counter()
         inputs = self._send(arguments)

@@ -48,14 +48,18 @@ def drop_empty(x: Tensor) -> Tensor | None:
 
 
 def _computed_in(x: Tensor, dtype: DType) -> Tensor:
-    operands = [cast(o, dtype) if o.dtype.kind == "float" else o for o in x.operands]
+    operands = [cast(o, dtype) if o.dtype is x.operands[0].dtype else o for o in x.operands]
     return cast(bind(x.op, *operands, **x.attributes), x.dtype)
 
 
-def widen_halves(x: Tensor) -> Tensor | None:
-    """16-bit floats are stored, but never added up or computed with."""
-    computes = x.op in PRIMITIVES and PRIMITIVES[x.op].widens and x.operands
-    return _computed_in(x, f32) if computes and x.operands[0].dtype.is_half else None
+def widen_narrow_types(x: Tensor) -> Tensor | None:
+    """Numbers of 8 and 16 bits are stored, but never added up or computed with."""
+    if not (x.op in PRIMITIVES and PRIMITIVES[x.op].widens and x.operands):
+        return None
+    dtype = x.operands[0].dtype
+    if dtype.kind == "bool" or dtype.itemsize > 2:
+        return None
+    return _computed_in(x, f32 if dtype.is_half else i32)
 
 
 def widen_running_sums(x: Tensor) -> Tensor | None:
@@ -196,7 +200,7 @@ RULES: tuple[Rule, ...] = (
     simplify.fold_constants,
     simplify.merge_reshapes,
     search_in_two_passes,
-    widen_halves,
+    widen_narrow_types,
     split_long_reductions,
     split_long_cumsums,
     check_extremes_only,
@@ -206,6 +210,8 @@ RULES: tuple[Rule, ...] = (
 
 
 def legalize(function: Function, *, has_f64: bool, has_vectors: bool) -> tuple[Function, Lineage]:
+    if function.mlir:
+        return function, {}
     swap: dict[Rule, Rule] = {split_long_reductions: split_all_but_rows} if has_vectors else {}
     rules = (swap.get(rule, rule) for rule in RULES)
     policy = Policy((*rules, widen_running_sums if has_f64 else tabulate_ranges), shares=True)

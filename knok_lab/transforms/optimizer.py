@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.language.mistakes import user_errors
-from knok_lab.transforms import simplify, weights
+from knok_lab.transforms import layouts, simplify, weights
 from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 from knok_lab.transforms.steps import Step
 
@@ -16,6 +16,7 @@ RULES: tuple[Rule, ...] = (
     simplify.merge_conversions,
     simplify.merge_transposes,
     simplify.merge_reshapes,
+    layouts.keep_channels_last,
     weights.fold_scale,
     weights.merge_biases,
 )
@@ -33,6 +34,8 @@ class Optimized:
 
 def optimize(function: Function, user_rules: Sequence[Rule] = ()) -> Optimized:
     """Each of `user_rules` gets a pass of its own first."""
+    if function.mlir:
+        return Optimized(function, (), ())
     live = function.needed_for(function.results)
     needed = set(live)
     dead = tuple(node for node in function.nodes if node not in needed)

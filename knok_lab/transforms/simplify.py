@@ -99,8 +99,7 @@ def merge_conversions(x: Tensor) -> Tensor | None:
     if x.op != "convert" or x.operands[0].op != "convert":
         return None
     detour, source = x.operands[0].dtype, x.operands[0].operands[0]
-    is_wider = detour.kind == source.dtype.kind and detour.itemsize > source.dtype.itemsize
-    return cast(source, x.dtype) if is_wider else None
+    return cast(source, x.dtype) if detour.holds(source.dtype) else None
 
 
 def merge_transposes(x: Tensor) -> Tensor | None:

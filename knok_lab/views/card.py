@@ -4,6 +4,7 @@ import base64
 import gzip
 import importlib.resources
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -55,6 +56,7 @@ class Card:
     timing: Timing | None = None
     error: str = ""
     device: str = ""
+    timeline: Sequence[dict[str, str]] = tuple(TIMELINE)
     answers: dict[str, str] = field(default_factory=dict)  # by question, from `pack`
 
     @property
@@ -178,7 +180,7 @@ def as_document(card: Card) -> dict[str, Any]:
         "tone": card.tone,
         "busy": card.is_busy,
         "median": card.median,
-        "timeline": TIMELINE,
+        "timeline": list(card.timeline),
         "answers": dict(card.answers),
         "rewrites": card.rewrites,
         "summaries": [f"{result.title}: {result.summary}" for result in card.results],

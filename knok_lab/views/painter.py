@@ -14,6 +14,7 @@ from knok_lab.views.pictures import Picture
 MOST_BOXES = 600
 _MOST_INPUTS = 200
 _MOST_WORDS = 40
+_MOST_DRAWN_ARRAYS = 3
 
 _SYMBOLS = {
     "add": "+",
@@ -49,7 +50,8 @@ def _op_title(node: Node, function: Function) -> str:
     if origin.is_backward:
         return f"∂ {origin.op}" + (f", line {span.line}" if span else "")
     if span and span.call_name:
-        return f"{span.call_name}: {origin.op}"
+        name = span.call_name.rpartition("/")[2]
+        return name if name.startswith(origin.op) else f"{name}: {origin.op}"
     return (origin.op == node.op and _arithmetic(node, function)) or origin.op
 
 
@@ -65,6 +67,19 @@ class _Scope:
     def __init__(self, function: Function, parent: int, by_node: bool) -> None:
         self.function, self.parent, self.by_node = function, parent, by_node
         self.boxes: dict[Value, int] = {}
+        self.arrays: dict[Value, int] = {}  # the op that captured each, here or further out
+
+
+def _held_inside(scope: _Scope, nodes: Sequence[Node]) -> set[Value]:
+    """A call's captured arrays are drawn inside it if they are many, as a model's layer has."""
+    calls = (node for node in nodes if node.op == "call" and not node.is_composite)
+    arrays = {value for node in calls for value in node.operands if value in scope.arrays}
+    return arrays if len(arrays) > _MOST_DRAWN_ARRAYS else set()
+
+
+def _shown_name(value: Value) -> str:
+    """An exporter's name for a value is a path that only repeats its op's."""
+    return "" if "/" in (value.name or "") else value.name or ""
 
 
 class _Painter:
@@ -86,10 +101,10 @@ class _Painter:
         """The boxes of these values. A captured array gets one when it is first read."""
         values = list(values)
         for value in values:
-            maker = scope.function.producers.get(value)
-            if maker and maker.op == "captured" and value not in scope.boxes:
-                box = self.picture.box("weight", value.name or "array", [str(value.type)])
-                self.mark(box.id, [self.ops.by_parent[scope.parent, value]], maker.origin.path)
+            if value in scope.arrays and value not in scope.boxes:
+                maker = self.ops.nodes[scope.arrays[value]]
+                box = self.picture.box("weight", maker.result.name or "array", [str(value.type)])
+                self.mark(box.id, [scope.arrays[value]], maker.origin.path)
                 items.append(box)
                 scope.boxes[value] = box.id
         return list(dict.fromkeys(scope.boxes[value] for value in values if value in scope.boxes))
@@ -99,6 +114,8 @@ class _Painter:
 
     def function(self, scope: _Scope, *, hides_numbers: bool = False) -> Items:
         numbers = self.ops.children[scope.parent, scope.function]
+        captured = (number for number in numbers if self.ops.nodes[number].op == "captured")
+        scope.arrays |= {self.ops.nodes[number].result: number for number in captured}
         if hides_numbers:
             numbers = [number for number in numbers if self.ops.nodes[number].op != "constant"]
         forward: Items = []
@@ -138,11 +155,15 @@ class _Painter:
         fold: str = "",
     ) -> None:
         nodes = [self.ops.nodes[number] for number in numbers]
+        read = [value for node in nodes for value in node.operands]
+        held = _held_inside(scope, nodes)
         if feeders is None:
-            feeders = self.feeders(scope, (v for node in nodes for v in node.operands), items)
+            feeders = self.feeders(scope, (value for value in read if value not in held), items)
         outputs = outputs_of(nodes, scope.function.results)
-        names = ", ".join(value.name for value in outputs if value.name)
+        names = ", ".join(filter(None, map(_shown_name, outputs)))
         title, types = self._title(scope, nodes[-1]), type_names(outputs)
+        size = format_bytes(sum(value.type.nbytes for value in held))
+        types += [f"{len(held):,} arrays, {size}"] * bool(held)
         kind = "call" if any(node.bodies for node in nodes) else "op"
         kind = "backward" if nodes[0].origin.is_backward else kind
         items.append(box := self.picture.box(kind, names or title, [title] * bool(names) + types))
@@ -179,7 +200,8 @@ class _Painter:
         for number in () if part.parts else part.numbers:
             node = self.ops.nodes[number]
             if node.op == "call":
-                self.feeders(scope, node.operands, items)
+                held = _held_inside(scope, [node])
+                self.feeders(scope, (v for v in node.operands if v not in held), items)
                 inner = self._scope(scope, number, node.bodies[0])
                 inside += self.function(inner, hides_numbers=node.is_composite)
                 pairs = zip(node.results, node.bodies[0].results, strict=True)
@@ -193,7 +215,8 @@ class _Painter:
             elif node.op != "constant":
                 self._op(scope, [number], inside)
         title = part.title if part.parts else self._title(scope, last)
-        title += "".join(f" → {v.name}" for v in last.results[:1] if v.name and not part.parts)
+        names = () if part.parts else filter(None, map(_shown_name, last.results[:1]))
+        title += "".join(f" → {name}" for name in names)
         inside = inside or [self.picture.box("op", "unchanged")]
         items.append(cluster := Cluster(f"▾ {title}", inside, self.picture.next_id()))
         self.picture.marks[cluster.id] = {"fold": fold}
@@ -201,7 +224,8 @@ class _Painter:
     def _scope(self, outer: _Scope, number: int, body: Function) -> _Scope:
         node = self.ops.nodes[number]
         scope = _Scope(body, number, outer.by_node or node.is_composite)
-        pairs = zip(body.parameters, node.operands_of(body), strict=True)
+        pairs = list(zip(body.parameters, node.operands_of(body), strict=True))
+        scope.arrays = {inner: outer.arrays[v] for inner, v in pairs if v in outer.arrays}
         scope.boxes = {inner: outer.boxes[value] for inner, value in pairs if value in outer.boxes}
         return scope
 

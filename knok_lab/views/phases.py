@@ -80,6 +80,7 @@ _TEXTS = {
     ),
 }
 
+OWN_STEPS = 2  # the first ones, which imported MLIR does not go through
 TIMELINE = [
     {"name": name, "label": _TEXTS[name][0], "about": _TEXTS[name][1]}
     for name in ("ir", "rewrites", *STAGES, "assembly")

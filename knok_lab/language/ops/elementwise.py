@@ -126,7 +126,7 @@ def power(x1: Operand, x2: Operand) -> Tensor:
     fixed = exponent.number
     if fixed == 0.5:  # as NumPy does, which matters for -0 and -inf
         return sqrt(base)
-    if base.dtype.kind == "int":
+    if base.dtype.kind == "int" and not base.dtype.is_unsigned:
         bounds: dict[str, Any] = {"subject": "exponent", "low": 0, "high": base.dtype.limits[1]}
         if fixed is None:
             exponent = bind("require_range", exponent, **bounds)
@@ -139,7 +139,7 @@ def power(x1: Operand, x2: Operand) -> Tensor:
 def abs(x: Operand) -> Tensor:
     """The absolute value."""
     x = tensor(x)
-    return x if x.dtype is boolean else bind("abs", x)
+    return x if x.dtype is boolean or x.dtype.is_unsigned else bind("abs", x)
 
 
 @op
@@ -180,6 +180,8 @@ def sign(x: Operand) -> Tensor:
     """-1, 0 or 1. NaN stays NaN."""
     (x,) = numbers(x)
     one = constant(1, x.dtype)
+    if x.dtype.is_unsigned:
+        return minimum(x, one)
     return where(x > 0, one, where(x < 0, -1, stop_gradient(abs(x))))
 
 

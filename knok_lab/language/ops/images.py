@@ -106,20 +106,29 @@ def conv2d(
     return reshaped(result, (*result.shape[:3], features))
 
 
-def _windows(x: Tensor, window: Pair, stride: Pair | None, padding: Any, fill: Any) -> Tensor:
-    extent = _pair(window, "window")
+def _windows(
+    x: Tensor, window: Pair, stride: Pair | None, padding: Any, dilation: Pair, fill: Any
+) -> Tensor:
+    extent, (down, across) = _pair(window, "window"), _pair(dilation, "dilation")
     strides = extent if stride is None else _pair(stride, "stride")
-    borders = _borders(x, padding, extent, strides)
-    return bind("windows", padded(x, borders, fill), window=extent, strides=strides)
+    reach = (extent[0] - 1) * down + 1, (extent[1] - 1) * across + 1
+    borders = _borders(x, padding, reach, strides)
+    windows = bind("windows", padded(x, borders, fill), window=reach, strides=strides)
+    return windows[..., ::down, ::across]
 
 
 @composite
 def max_pool2d(
-    x: Operand, window: Pair = 2, stride: Pair | None = None, padding: Any = 0
+    x: Operand,
+    window: Pair = 2,
+    stride: Pair | None = None,
+    padding: Any = 0,
+    *,
+    dilation: Pair = 1,
 ) -> Tensor:
     """The largest element of each window. `stride` defaults to `window`."""
     (x,) = tensors(x)
-    return max(_windows(x, window, stride, padding, x.dtype.limits[0]), (4, 5))
+    return max(_windows(x, window, stride, padding, dilation, x.dtype.limits[0]), (4, 5))
 
 
 @composite
@@ -129,12 +138,14 @@ def avg_pool2d(
     stride: Pair | None = None,
     padding: Any = 0,
     *,
+    dilation: Pair = 1,
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros, unless `count_include_pad` is false."""
     (x,) = floats(x)
-    windows = _windows(widened(x), window, stride, padding, 0)
+    windows = _windows(widened(x), window, stride, padding, dilation, 0)
     if count_include_pad:
         return cast(mean(windows, (4, 5)), x.dtype)
-    inside = _windows(constant(1, windows.dtype, (1, *x.shape[1:3], 1)), window, stride, padding, 0)
+    ones = constant(1, windows.dtype, (1, *x.shape[1:3], 1))
+    inside = _windows(ones, window, stride, padding, dilation, 0)
     return cast(sum(windows, (4, 5)) / sum(inside, (4, 5)), x.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from knok_lab.ir.arrays import as_array, kind_of
 from knok_lab.ir.errors import DTypeError, RangeError, ShapeError
-from knok_lab.ir.types import Shape, boolean, i32, i64
+from knok_lab.ir.types import Shape, boolean, i32, i64, u64
 from knok_lab.language.operands import (
     Operand,
     axis_of,
@@ -23,7 +23,7 @@ from knok_lab.language.operands import (
     transposed,
     whole,
 )
-from knok_lab.language.ops.elementwise import where
+from knok_lab.language.ops.elementwise import minimum, where
 from knok_lab.language.ops.shapes import flatten, flip, moveaxis, replaced
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import bind, holds_tensor, op
@@ -38,7 +38,8 @@ def integers(indices: Operand) -> Tensor:
         masking = "A mask would make the shape depend on the data. Use where(mask, x, 0)."
         hint = masking if found.dtype is boolean else "Convert them with astype(i32)."
         raise DTypeError(f"indices must be integers, but got {found.type}", hint)
-    return cast(found, i64)
+    # Wrapped around, a huge index would count from the end.
+    return cast(minimum(found, i64.limits[1]) if found.dtype is u64 else found, i64)
 
 
 def _out_of_range(index: int, size: int) -> RangeError:

@@ -20,7 +20,7 @@ from knok_lab.language.operands import (
     tensors,
     widened,
 )
-from knok_lab.language.ops.elementwise import erf, exp, log, rsqrt, stop_gradient, tanh, where
+from knok_lab.language.ops.elementwise import erf, exp, log, rsqrt, stop_gradient, where
 from knok_lab.language.ops.indexing import integers
 from knok_lab.language.ops.reductions import max, mean, sum
 from knok_lab.language.ops.shapes import diagonal_offsets, expand_dims
@@ -60,11 +60,10 @@ def gelu(x: Operand, approximate: bool | str = False) -> Tensor:
     wide = widened(x)
     if approximate not in (True, False, "tanh", "none"):
         raise unknown_choice("approximation", approximate, ("tanh", "none"))
-    if approximate in (True, "tanh"):
-        curve = tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide * wide * wide))
-    else:
-        curve = erf(wide * math.sqrt(0.5))
-    return cast(0.5 * wide * (1 + curve), x.dtype)
+    if approximate in (True, "tanh"):  # as a sigmoid, since 1 + tanh loses the tail's digits
+        share = sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide * wide * wide))
+        return cast(wide * share, x.dtype)
+    return cast(0.5 * wide * (1 + erf(wide * math.sqrt(0.5))), x.dtype)
 
 
 def _shifted(x: Tensor, axis: Axes) -> Tensor:

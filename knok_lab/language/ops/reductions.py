@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from knok_lab.ir.errors import ShapeError
-from knok_lab.ir.types import Shape, as_dtype, boolean, i32, i64
+from knok_lab.ir.types import Shape, as_dtype, boolean, i32, i64, u64
 from knok_lab.language.operands import (
     Axes,
     Operand,
@@ -49,7 +49,8 @@ def _nonempty(x: Tensor, axis: Axes) -> Tensor:
 
 def _summable(a: Operand, dtype: Any) -> Tensor:
     x = tensor(a)
-    return cast(x, as_dtype(dtype) if dtype else x.dtype if x.dtype.kind == "float" else i64)
+    keeps_type = x.dtype.kind == "float" or x.dtype is u64
+    return cast(x, as_dtype(dtype) if dtype else x.dtype if keeps_type else i64)
 
 
 def _averageable(a: Operand, dtype: Any) -> Tensor:
@@ -58,13 +59,13 @@ def _averageable(a: Operand, dtype: Any) -> Tensor:
 
 @op
 def sum(a: Operand, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The total. Integers and `bool` give `i64`."""
+    """The total. Integers and `bool` give `i64`, except that `u64` stays."""
     return reduced("sum", numbers(_summable(a, dtype))[0], axis, keepdims)
 
 
 @op
 def prod(a: Operand, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The product. Integers and `bool` give `i64`."""
+    """The product. Integers and `bool` give `i64`, except that `u64` stays."""
     return reduced("prod", numbers(_summable(a, dtype))[0], axis, keepdims)
 
 

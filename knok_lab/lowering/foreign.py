@@ -1,0 +1,146 @@
+"""Reads MLIR that a person wrote: its signature, an outline of its ops, and its linalg form."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import tensor
+from iree.compiler.passmanager import PassManager
+
+from knok_lab.lowering.schedules import loop_nest
+from knok_lab.lowering.walking import inside, symbol, within
+
+_INPUT_PIPELINES = {"stablehlo": "stablehlo", "chlo": "stablehlo", "tosa": "tosa"}
+_SETTLING = "canonicalize,resolve-ranked-shaped-type-result-dims,canonicalize"
+_NODE = re.compile(r'"node":(\d+):')
+
+
+def functions(module: Any) -> list[Any]:
+    found = (op for op in inside(module.operation) if op.name in ("func.func", "util.func"))
+    return [op for op in found if len(op.regions[0].blocks)]
+
+
+def is_public(function: Any) -> bool:
+    attributes = function.attributes
+    return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
+
+
+def retype(function: Any, results: Sequence[Any]) -> None:
+    inputs = [argument.type for argument in function.regions[0].blocks[0].arguments]
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(inputs, results))
+
+
+def _run(module: Any, pipeline: str) -> None:
+    PassManager.parse(f"builtin.module({pipeline})").run(module.operation)
+
+
+def _declared(function: Any) -> dict[str, Any]:
+    arguments = function.regions[0].blocks[0].arguments
+    return {
+        "name": symbol(function),
+        "is_public": is_public(function),
+        "location": str(function.location),
+        "arguments": [(str(own.type), str(own.location)) for own in arguments],
+        "results": list(map(str, function.attributes["function_type"].value.results)),
+    }
+
+
+def _failure(error: Any) -> dict[str, Any]:
+    first = next(iter(error.error_diagnostics), None)
+    return {
+        "error": first.message if first else str(error),
+        "location": str(first and first.location),
+    }
+
+
+def list_functions(text: str) -> dict[str, Any]:
+    """The `functions`, or an `error` and its `location`."""
+    try:
+        module = ir.Module.parse(text)
+    except ir.MLIRError as error:
+        return _failure(error)
+    return {"functions": list(map(_declared, functions(module)))}
+
+
+def _outline(entry: Any) -> dict[str, Any]:
+    """Numbers the function's values and ops. Each op's location becomes its number."""
+    numbers = {value: k for k, value in enumerate(entry.regions[0].blocks[0].arguments)}
+    ops: list[dict[str, Any]] = []
+    returned = []
+    for block in list(entry.regions[0].blocks)[1:]:  # they stand for what jumps there hand over
+        if types := [str(value.type) for value in block.arguments]:
+            ops.append({"name": "block", "reads": [], "types": types, "at": ""})
+            numbers.update((value, len(numbers)) for value in block.arguments)
+    for op in inside(entry):
+        nested = [op, *within(op)]
+        read = dict.fromkeys(numbers[v] for own in nested for v in own.operands if v in numbers)
+        if op.name.endswith(".return"):
+            returned = [numbers[value] for value in op.operands]
+        elif types := [str(value.type) for value in op.results]:
+            ops.append({"name": op.name, "reads": [*read], "types": types, "at": str(op.location)})
+            numbers.update((value, len(numbers)) for value in op.results)
+        place = ir.Location.file("node", len(ops), 0) if len(op.results) else ir.Location.unknown()
+        for own in nested:
+            own.location = place
+    return {"ops": ops, "returned": returned}
+
+
+def _fix_shapes(module: Any, shapes: Sequence[Sequence[int]]) -> None:
+    """Gives the arguments these shapes, and the results those that follow from them."""
+    entry = next(filter(is_public, functions(module)))
+    block = entry.regions[0].blocks[0]
+    for argument, shape in zip(block.arguments, shapes, strict=True):
+        with ir.InsertionPoint.at_block_begin(block):
+            loose = tensor.CastOp(argument.type, argument)
+        argument.replace_all_uses_except(loose.result, loose.operation)
+        argument.set_type(ir.RankedTensorType.get(list(shape), argument.type.element_type))
+    retype(entry, entry.attributes["function_type"].value.results)
+    _run(module, _SETTLING)
+    entry = next(filter(is_public, functions(module)))
+    *_, end = inside(entry)
+    for place, value in enumerate(end.operands):
+        if getattr(value.owner, "name", "") == "tensor.cast" and not value.type.has_static_shape:
+            end.operands[place] = value.owner.operands[0]
+    retype(entry, [value.type for value in end.operands])
+
+
+def _flops(module: Any) -> Counter[int]:
+    """By node: each loop nest's turns, times the arithmetic in one."""
+    counts: Counter[int] = Counter()
+    for op in within(module.operation):
+        if (
+            op.name.startswith("linalg.")
+            and len(op.regions)
+            and (node := _NODE.search(str(op.location)))
+        ):
+            steps = sum(step.name.startswith(("arith.", "math.")) for step in inside(op))
+            counts[int(node[1])] += steps * max(0, math.prod(loop_nest(op)[0]))
+    return counts
+
+
+def read_function(text: str, name: str, shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """An outline, the `results`' shapes and the module's linalg `text`; or else an `error`."""
+    module, outline = ir.Module.parse(text), {}
+    for function in functions(module):
+        visibility = "public" if symbol(function) == name else "private"
+        function.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
+    try:
+        _run(module, "inline{default-pipeline=},symbol-dce")
+        outline = _outline(next(filter(is_public, functions(module))))
+        dialects = {op.name.partition(".")[0] for op in within(module.operation)}
+        for kind in sorted({_INPUT_PIPELINES[own] for own in dialects & _INPUT_PIPELINES.keys()}):
+            _run(module, f"iree-{kind}-input-transformation-pipeline")
+        entry = next(filter(is_public, functions(module)))
+        if "?" in str(entry.attributes["function_type"]):
+            _fix_shapes(module, shapes)
+            entry = next(filter(is_public, functions(module)))
+    except ir.MLIRError as error:
+        return outline | _failure(error)
+    return outline | {
+        "flops": _flops(module),
+        "results": [type.shape for type in entry.attributes["function_type"].value.results],
+        "text": module.operation.get_asm(enable_debug_info=True),
+    }
