@@ -34,10 +34,7 @@ def first_call(prepare, case):
 
 def first_sight(case):
     """Until the card has the picture and the reference's result."""
-    start, times = time.perf_counter(), []
-    job = case.graph().job({}, {})
-    job.complete(job.draw(), lambda: times.append(time.perf_counter() - start))
-    return times[0]
+    return seconds(lambda: case.graph().job({}, {}).draw())
 
 
 def bare(case):

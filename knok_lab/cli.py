@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from knok_lab.ir.errors import KnokError
 from knok_lab.workers import compiler_worker
 
 _FOLDER = "knok-lab-notebooks"
@@ -42,7 +43,6 @@ def _run(arguments: Sequence[str]) -> int:
     from knok_lab.frontends.cell import type_check
     from knok_lab.frontends.options import add_shared_options
     from knok_lab.frontends.reading import SUFFIXES, read_file
-    from knok_lab.ir.errors import KnokError
     from knok_lab.views.card import as_text
 
     parser = argparse.ArgumentParser("knok-lab run", description="Run a file's last graph.")
@@ -50,23 +50,19 @@ def _run(arguments: Sequence[str]) -> int:
     parser.add_argument("--html", type=Path, metavar="OUT", help="also save the card as a page")
     add_shared_options(parser)
     options = parser.parse_args(arguments)
+    cell = read_file(options.file, options)
+    type_check(cell, dict(options.dim))
+    entry = cell.entry(options.entry)
+    entry = entry.to(options.target or entry.target, options.flag or None)
+    job = entry.job(cell.variables, dict(options.dim))
+    job.runs, job.is_pictured = not options.no_run, options.html is not None
+    card = job.draw()
     try:
-        cell = read_file(options.file, options)
-        type_check(cell, dict(options.dim))
-        entry = cell.entry(options.entry)
-        entry = entry.to(options.target or entry.target, options.flag or None)
-        job = entry.job(cell.variables, dict(options.dim))
-        job.runs, job.is_pictured = not options.no_run, options.html is not None
-        card = job.draw()
-        try:
-            job.complete(card)
-        finally:
-            print(as_text(card))
-        if options.html:
-            save_page(job, card, options.html)
-    except KnokError as error:
-        print(error.report(), file=sys.stderr)
-        return 1
+        job.complete(card)
+    finally:
+        print(as_text(card))
+    if options.html:
+        save_page(job, card, options.html)
     return int(card.tone == "bad")
 
 
@@ -82,9 +78,24 @@ def _doctor(arguments: Sequence[str]) -> int:
     return int(not is_healthy)
 
 
-_COMMANDS = {"run": _run, "doctor": _doctor}
+def _grade(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("knok-lab grade", description="Score students' notebooks.")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--timeout", type=float, default=180, help="seconds for each notebook")
+    options = parser.parse_args(arguments)
+
+    from knok_lab.course.grading import grade_notebook, submissions, write_csv
+
+    folder, seconds = options.folder, options.timeout
+    paths = submissions(folder)
+    write_csv((grade_notebook(p, str(p.relative_to(folder)), seconds) for p in paths), sys.stdout)
+    return 0
+
+
+_COMMANDS = {"run": _run, "grade": _grade, "doctor": _doctor}
 _USAGE = f"""usage: knok-lab [JUPYTER OPTIONS]   open the tour, copied to ./{_FOLDER}
        knok-lab run FILE [OPTIONS]  compile, run, check and time a file's last graph
+       knok-lab grade FOLDER        run students' notebooks, and print their scores as CSV
        knok-lab doctor              show versions, targets and devices, and what is missing"""
 
 
@@ -93,6 +104,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if words and words[0] in _COMMANDS:
             return _COMMANDS[words[0]](words[1:])
+    except KnokError as error:
+        print(error.report(), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     if words[:1] in (["-h"], ["--help"]):

@@ -109,6 +109,11 @@ class Lab:
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
+    def run_all(self):
+        """Until each card's widget has taken the place of its saved form."""
+        self.command("notebook:run-all-cells")
+        expect(self.saved_cards).to_have_count(0)
+
     def save(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
 

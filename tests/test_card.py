@@ -88,8 +88,9 @@ def test_a_saved_page_loads_nothing_from_the_network(notebook, tmp_path):
 
 def test_the_reference_result_shows_labelled_until_the_compiled_one_is_there(notebook):
     notebook.graph("def early(x: f32[3] = [1, 2, 3]):\n    return x * 7.25")
-    job, seen = notebook["early"].job({}, {}), []
+    job = notebook["early"].job({}, {})
     card = job.draw()
-    job.complete(card, lambda: seen.append((card.status, *as_document(card)["summaries"])))
-    assert seen == [("compiling", "reference result: f32[3] · [7.250, 14.500, 21.750]")]
+    assert card.status == "compiling"
+    assert as_document(card)["summaries"] == ["reference result: f32[3] · [7.250, 14.500, 21.750]"]
+    job.complete(card)
     assert card.results[0].title == "result"

@@ -1,7 +1,9 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from test_onnx import classifier
 
 from knok_lab.cli import copy_notebooks, main
 
@@ -61,3 +63,17 @@ def test_the_users_copy_of_the_tour_is_never_overwritten(tmp_path):
     (tmp_path / "tour.ipynb").write_text("mine")
     copy_notebooks(tmp_path)
     assert (tmp_path / "tour.ipynb").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".rs"])
+def test_each_kind_of_file_runs_and_gets_its_page(suffix, tmp_path, capsys):
+    path, page = tmp_path / f"größe model{suffix}", tmp_path / "page.html"
+    if suffix == ".onnx":
+        path.write_bytes(classifier().SerializeToString())
+    else:
+        path.write_bytes(next(Path(__file__).with_name("fixtures").glob(f"*{suffix}")).read_bytes())
+    assert main(["run", str(path), "--html", str(page)]) == 0
+    assert ("not checked" if suffix == ".mlir" else "matches reference") in capsys.readouterr().out
+    assert all(f'"{view}"' in page.read_text("utf-8") for view in ("text/assembly", "profile"))
+    path.write_bytes(path.read_bytes()[:900])
+    assert main(["run", str(path)]) == 1 and len(capsys.readouterr().err.splitlines()) < 6

@@ -16,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 def run(lab, name, *cells):
     lab.create(name, "%load_ext knok_lab", *cells)
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(lab.cards.locator(".knok-good")).to_have_count(1)
     return lab.cards
 
@@ -156,7 +156,7 @@ def test_keep_all_saves_every_view_and_a_dead_kernel_is_an_error_in_the_card(lab
     saved = nbformat.read(lab.folder / "all.ipynb", 4).cells[1].outputs[0].data
     answers = saved["application/vnd.knok-lab.card+json"]["answers"]
     assert {"text/assembly", "picture/vm", "profile", "op/2", "diff/flow/0"} <= answers.keys()
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(card.locator(".knok-good")).to_have_count(1)
     lab.stop_kernel()
     open_tab(card, "Assembly")
@@ -196,7 +196,7 @@ def inner(x: f32[4]):
 def outer(x: f32[4]):
     return inner(x, name="{MARKUP}")"""
     lab.create("markup.ipynb", "%load_ext knok_lab", cell)
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(card := lab.cards).to_contain_text("compiled, not run")
     open_tab(card, "Profile")
     expect(card.locator(".knok-body .knok-error").first).to_contain_text("cannot run outer on cuda")
@@ -221,7 +221,7 @@ def test_the_launcher_the_insert_command_and_the_side_panel(lab):
     lab.page.locator(".jp-LauncherCard:visible", has_text="Tensor Graph").click()
     expect(lab.text).to_contain_text("%load_ext knok_lab")
     lab.wait_for_kernel()
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(lab.cards).to_contain_text("matches reference")
     lab.command("knok-lab:insert-graph-cell")
     expect(lab.text.locator(".cm-line", has_text="%%knok_graph")).to_have_count(2)

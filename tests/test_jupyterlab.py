@@ -13,7 +13,7 @@ from test_models import BLOCK
 
 def test_the_tour_runs_to_its_end(lab):
     lab.open("tour.ipynb")
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(lab.text).to_contain_text("All 599 compiled predictions equal NumPy's")
     expect(lab.cards.locator(".knok-good")).to_have_text(["✓ matches reference"] * 4)
     expect(lab.saved_cards).to_have_count(0)
@@ -22,7 +22,7 @@ def test_the_tour_runs_to_its_end(lab):
 
 def test_the_live_card(lab):
     lab.create("live.ipynb", "%load_ext knok_lab", LAYER)
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     card = lab.cards
     expect(card).to_contain_text("matches reference")
     expect(card.locator(".knok-code .knok-op", has_text="linalg.matmul")).to_be_visible()
@@ -71,7 +71,7 @@ def expect_a_whole_saved_card(page):
 
 def test_a_saved_card_shows_through_nbconvert(lab):
     lab.create("saved.ipynb", "%load_ext knok_lab", LAYER)
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(lab.cards).to_contain_text("matches reference")
     lab.save()
     page = lab.page.context.browser.new_page(offline=True)
@@ -83,7 +83,7 @@ def test_a_saved_card_shows_through_nbconvert(lab):
 def test_without_the_extension_the_widget_works_and_a_saved_card_shows(lab):
     lab.page.route("**/extensions/knok-lab/**", lambda route: route.abort())
     lab.create("bare.ipynb", "%load_ext knok_lab", LAYER)
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     lower_to(lab.cards, "flow")
     expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")
     expect(lab.cards.get_by_title("Open in side panel")).to_be_hidden()
@@ -97,7 +97,7 @@ def test_without_the_extension_the_widget_works_and_a_saved_card_shows(lab):
 
 def test_the_training_notebook_learns_and_shows_its_rewrites(lab):
     lab.open("training.ipynb")
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     expect(lab.text).to_contain_text(re.compile(r"9[5-9]\.\d% of the 450 held-out digits"))
     expect(lab.text).to_contain_text("3000/3000")
     expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
@@ -110,7 +110,7 @@ def test_the_training_notebook_learns_and_shows_its_rewrites(lab):
 @needs_vulkan
 def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_code(lab):
     lab.create("block.ipynb", "%load_ext knok_lab", f"%%knok_graph --dim B=2\nT = f32{BLOCK}")
-    lab.command("notebook:run-all-cells")
+    lab.run_all()
     card, state = lab.cards, lab.cards.locator(".knok-state")
     expect(state).to_contain_text("matches reference")
     card.get_by_role("tab", name="Assembly").click()

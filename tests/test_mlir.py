@@ -60,7 +60,9 @@ def test_stablehlo_as_jax_prints_it_has_stages_a_profile_and_lines():
             misuse()
 
 
-@pytest.mark.parametrize("change", [lambda t: t.replace("\n", "\r\n"), lambda t: "\ufeff" + t.replace("  ", "\t")])
+@pytest.mark.parametrize(
+    "change", [lambda t: t.replace("\n", "\r\n"), lambda t: "\ufeff" + t.replace("  ", "\t")]
+)
 def test_files_as_people_save_them(change, tmp_path):
     (path := tmp_path / "größe model.mlir").write_bytes(change(LINALG).encode())
     assert kl.from_mlir(str(path), "product").mlir() == kl.from_mlir(LINALG, "product").mlir()

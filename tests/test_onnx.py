@@ -22,7 +22,9 @@ def model(text, opset=18, **weights):
 
 def by_runtime(made, *arrays):
     session = onnxruntime.InferenceSession(made.SerializeToString())
-    return session.run(None, {own.name: x for own, x in zip(session.get_inputs(), arrays, strict=True)})
+    return session.run(
+        None, {own.name: x for own, x in zip(session.get_inputs(), arrays, strict=True)}
+    )
 
 
 def test_onnxs_own_cases_give_no_wrong_answer():
@@ -51,15 +53,25 @@ OLD_OPS = {
     "clip": (7, "y = Clip <min = -0.5> (x)"),
     "pad": (7, "y = Pad <pads = [0, 0, 1, 2, 0, 0, 0, 1], value = 2.0> (x)"),
     "slice": (9, "y = Slice <axes = [2], starts = [1], ends = [-1]> (x)"),
-    "axes as attributes": (7, "s = ReduceSum <axes = [1], keepdims = 0> (x) y = Unsqueeze <axes = [0]> (s)"),
+    "axes as attributes": (
+        7,
+        "s = ReduceSum <axes = [1], keepdims = 0> (x) y = Unsqueeze <axes = [0]> (s)",
+    ),
     "split": (11, "y, z = Split <axis = 1, split = [1, 3]> (x)"),
     "top k": (9, "y, z = TopK <k = 2, axis = 2> (x)"),
     "dropout": (7, "y = Dropout <ratio = 0.5> (x)"),
     "batch norm": (7, "y = BatchNormalization (x, c, c, c, c)"),
     "prelu": (7, "y = PRelu (x, slope)"),
     "grouped conv": (7, "y = Conv <group = 2, strides = [2, 1], pads = [1, 0, 2, 1]> (x, w, c)"),
-    "transposed conv": (11, "y = ConvTranspose <group = 2, strides = [2, 3], pads = [3, 0, 1, 1]> (x, w, c)"),
-    "pool with ceil": (10, "y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1> (x)"),
+    "transposed conv": (
+        11,
+        "y = ConvTranspose <group = 2, strides = [2, 3], pads = [3, 0, 1, 1]> (x, w, c)",
+    ),
+    "pool with ceil": (
+        10,
+        "y = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], "
+        "ceil_mode = 1, count_include_pad = 1> (x)",
+    ),
 }
 
 
@@ -94,7 +106,8 @@ def test_functions_that_are_formulas_keep_their_digits(op):
 def classifier():
     """As PyTorch exports it: module paths, a named batch, and arithmetic on shapes."""
     made = model(
-        """classifier (float[batch, 3, 8, 8] images, float[4, 3, 3, 3] w) => (float[batch, 5] scores) {
+        """classifier (float[batch, 3, 8, 8] images, float[4, 3, 3, 3] w)
+            => (float[batch, 5] scores) {
             a = Conv <pads = [1, 1, 1, 1]> (images, w, bias)
             hidden = Relu (a)
             pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (hidden)
@@ -106,8 +119,11 @@ def classifier():
             scores = Gemm <transB = 1> (rows, dense)
         }""",
         opset=11,
-        **{"w": normal(4, 3, 3, 3), "bias": normal(4), "dense": normal(5, 64) / 8},
-        **{"zero": np.array(0), "rest": np.array([-1])},
+        w=normal(4, 3, 3, 3),
+        bias=normal(4),
+        dense=normal(5, 64) / 8,
+        zero=np.array(0),
+        rest=np.array([-1]),
     )
     modules = ["/features/first"] * 2 + ["/features"] + ["/head"] * 6
     for node, module in zip(made.graph.node, modules, strict=True):

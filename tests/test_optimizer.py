@@ -121,3 +121,18 @@ def test_a_broken_rule_is_a_short_error():
         graph.optimize(lambda t: t[0])
     with pytest.raises(kl.SourceError, match=r"IndexError(.|\n)*t.operands\[5\]"):
         graph.optimize(lambda t: t.operands[5])
+
+
+def test_channels_stay_last_between_convolutions():
+    kernel, bias, x = normal(3, 3, 4, 4), normal(4, 1, 1, seed=1), normal(2, 4, 6, 5)
+
+    def conv(x):
+        return kl.conv2d(x.transpose(0, 2, 3, 1), kernel, padding=1).transpose(0, 3, 1, 2)
+
+    def model(x):
+        h = kl.relu(conv(x) + bias)
+        return kl.mean(kl.concat([conv(h) * h, h], axis=1), axis=(2, 3))
+
+    graph = graph_for(model, x)
+    assert [node.op for node in graph.optimize().ir.nodes].count("transpose") == 1
+    assert graph.check(x).passed

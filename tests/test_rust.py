@@ -12,13 +12,18 @@ from knok_lab.frontends.rust.ops import KNOK_OPS
 from knok_lab.ir.types import as_dtype
 
 BUILD = Path(__file__).parent / "fixtures/build.rs"
-NEW, OLD = "#[knok_build::graph(backend = Backend::LlvmCpu)]", '#[knok::graph(backend = "llvm-cpu")]'
+NEW, OLD = (
+    "#[knok_build::graph(backend = Backend::LlvmCpu)]",
+    '#[knok::graph(backend = "llvm-cpu")]',
+)
 
 x, y, v = normal(2, 3), normal(2, 3, seed=1), normal(3, seed=2)
 cube, image, kernel = normal(2, 3, 3), normal(1, 5, 6, 2), normal(2, 2, 1, 4)
 n, d = np.int32([7, -7, 7, -7, 1]), np.int32([2, 2, -2, -2, 1])
 ids, p, q = np.int32([[2, 0], [1, 1]]), x > 0, y > 0
-GIVEN = {name: globals()[name] for name in "x y v cube image kernel n d ids p q".split()}  # noqa: SIM905
+grey = image[..., :1]
+GIVEN = {name: array for name, array in globals().items() if isinstance(array, np.ndarray)}
+OPTIONS = "Conv2dOptions::new().padding(1, 0, 0, 0).stride(2, 1).dilation(1, 2).groups(2)"
 WINDOWS = np.lib.stride_tricks.sliding_window_view(image[:, :4], (2, 2), (1, 2))[:, ::2, ::2]
 WIDE = np.pad(image, ((0, 0), (1, 0), (0, 0), (0, 0)))
 
@@ -27,14 +32,22 @@ COMPARISONS = "equal not_equal greater greater_equal less less_equal maximum min
 REDUCTIONS = "sum prod mean max amax min amin argmax argmin var std ptp"
 CASES = {
     **{f"{op}(x)": getattr(np, op)(x) for op in f"{SAME} zeros_like ones_like transpose".split()},
-    **{f"{op}(abs(x))": getattr(np, op)(abs(x)) for op in ("log", "log2", "log10", "log1p", "sqrt")},
+    **{
+        f"{op}(abs(x))": getattr(np, op)(abs(x)) for op in ("log", "log2", "log10", "log1p", "sqrt")
+    },
     **{f"{op}(x, v)": getattr(np, op)(x, v) for op in f"{COMPARISONS} inner outer matmul".split()},
     **{f"{op}(x)": getattr(np, op)(x) for op in REDUCTIONS.split()},
     **{f"{op}_axis(x, 1)": getattr(np, op)(x, 1) for op in REDUCTIONS.split()},
     **{f"logical_{op}(p, q)": getattr(np, f"logical_{op}")(p, q) for op in ("and", "or", "xor")},
-    **{f"{op}(cube, [1, 2, 0])": cube.transpose(1, 2, 0) for op in ("permute", "permute_dims", "transpose_axes")},
-    **{"logical_not(p)": ~p, "all(p)": p.all(), "any(p)": p.any()},
-    **{"all_axis(p, 0)": p.all(0), "any_axis(p, 1)": p.any(1)},
+    **{
+        f"{op}(cube, [1, 2, 0])": cube.transpose(1, 2, 0)
+        for op in ("permute", "permute_dims", "transpose_axes")
+    },
+    "logical_not(p)": ~p,
+    "all(p)": p.all(),
+    "any(p)": p.any(),
+    "all_axis(p, 0)": p.all(0),
+    "any_axis(p, 1)": p.any(1),
     "relu(-x) * 2.0f32 - y / 1e1": (-x).clip(0) * 2 - y / 10,
     "sigmoid(x)": special.expit(x),
     "softmax(x)": special.softmax(x),
@@ -74,12 +87,18 @@ CASES = {
     "trace_axes(ids, 0, 1)": np.int32(3),
     "diagonal(cube)": cube.diagonal(0, 1, 2),
     "diagonal_axes(kernel, 0, 1)": kernel.diagonal(0, 0, 1),
-    "conv2d(sum_axis::<T4<f32, 1, 5, 6, 1>>(unsqueeze::<T5<f32, 1, 5, 6, 1, 2>>(image), 4), kernel)": oracles.conv2d(image.sum(3, keepdims=True), kernel),
-    "conv2d_options(image, kernel, Conv2dOptions::new().padding(1, 0, 0, 0).stride(2, 1).dilation(1, 2).groups(2))": oracles.conv2d(WIDE, kernel, stride=(2, 1), dilation=(1, 2), groups=2),
+    "conv2d(grey, kernel)": oracles.conv2d(grey, kernel),
+    f"conv2d_options(image, kernel, {OPTIONS})": oracles.conv2d(
+        WIDE, kernel, stride=(2, 1), dilation=(1, 2), groups=2
+    ),
     "max_pool2d(image)": WINDOWS.max((4, 5)),
     "avg_pool2d(image)": WINDOWS.mean((4, 5)),
-    "max_pool2d_options(image, Pool2dOptions::new(1, 2).stride(1, 1).dilation(1, 5))": image[:, :, ::5].max(2, keepdims=True),
-    "avg_pool2d_options(image, Pool2dOptions::new(6, 1).padding(1, 0, 0, 0))": WIDE.mean(1, keepdims=True),
+    "max_pool2d_options(image, Pool2dOptions::new(1, 2).stride(1, 1).dilation(1, 5))": image[
+        :, :, ::5
+    ].max(2, keepdims=True),
+    "avg_pool2d_options(image, Pool2dOptions::new(6, 1).padding(1, 0, 0, 0))": WIDE.mean(
+        1, keepdims=True
+    ),
     "arange_to(4)": np.arange(4),
     "arange(1.0, 3.0)": np.float32([1, 2]),
     "arange_step(8, 0, -2)": np.int32([8, 6, 4, 2]),
@@ -104,7 +123,9 @@ def rust_type(array):
     return f"Tensor{array.ndim}<{', '.join(map(str, (as_dtype(array.dtype), *array.shape)))}>"
 
 
-@pytest.mark.parametrize(("attribute", "cases"), [(NEW, CASES), (OLD, FIRST_RELEASE)], ids=["0.3", "0.1"])
+@pytest.mark.parametrize(
+    ("attribute", "cases"), [(NEW, CASES), (OLD, FIRST_RELEASE)], ids=["0.3", "0.1"]
+)
 def test_each_op_has_knoks_meaning(attribute, cases):
     parameters = ", ".join(f"{name}: {rust_type(array)}" for name, array in GIVEN.items())
     wanted = {body: np.asarray(a) for body, a in cases.items()}
@@ -131,7 +152,9 @@ def classify(images, w):
     return special.softmax(h, 1)
 
 
-@pytest.mark.parametrize("change", [str, lambda t: "\ufeff" + t.replace("\n", "\r\n").replace("    ", "\t")])
+@pytest.mark.parametrize(
+    "change", [str, lambda t: "\ufeff" + t.replace("\n", "\r\n").replace("    ", "\t")]
+)
 def test_a_whole_build_script(change):
     graphs, given = kl.from_knok(change(BUILD.read_text("utf-8"))), (normal(4, 2, 4), normal(8, 8))
     assert list(graphs) == ["classify"]
@@ -144,12 +167,15 @@ def test_a_whole_build_script(change):
 
 def test_a_cell_may_call_graphs_and_keeps_its_backend(notebook):
     notebook.graph("def double(x: f32[2]): return x * 2")
-    notebook.graph(f"""{OLD} fn pair(x: Tensor1<f32, 2>) -> (Tensor1<f32, 2>, Tensor1<f32, 2>) {{ (x, double(x)) }}
+    notebook.graph(f"""{OLD}
+fn pair(x: Tensor1<f32, 2>) -> (Tensor1<f32, 2>, Tensor1<f32, 2>) {{ (x, double(x)) }}
 #[knok::graph(backends = [backend("metal-spirv", driver = "metal"), backend("llvm-cpu")])]
 fn both(x: Tensor1<f32, 2>) -> Tensor1<f32, 2> {{ let (a, b) = pair(x); a + b }}
 #[knok_build::graph(backend = Backend::Cuda)]
 fn far(x: T1<f32, 2>) -> T1<f32, 2> {{ x }}""")
-    assert notebook["both"].reference([1, 2]).tolist() == [3, 6] and notebook["far"].target == "cuda"
+    assert (
+        notebook["both"].reference([1, 2]).tolist() == [3, 6] and notebook["far"].target == "cuda"
+    )
     notebook.graph(f"{NEW}\nfn g(x: T0<f32>) -> T0<f32> {{ x }}", "-q -t vmvx")
     assert notebook["g"].target == "vmvx"
 
@@ -189,7 +215,9 @@ def test_the_way_back_holds_weights_and_only_mlirs_own_dialects(tmp_path):
         return kl.softmax(kl.asarray(table)[ids] @ w)[:, ::2] * loop
 
     exported = type.export_knok(tmp_path / "my models")
-    assert exported.entry == f"""knok_build::compile_mlir_models!(
+    assert (
+        exported.entry
+        == f"""knok_build::compile_mlir_models!(
     type_ {{
         path: "{tmp_path}/my models/type_.mlir",
         function: "knok.type_",
@@ -198,6 +226,7 @@ def test_the_way_back_holds_weights_and_only_mlirs_own_dialects(tmp_path):
         outputs: [T2<f32, 3, 2>, T0<i32>], // the last is i32::MAX unless an index was out of range
     }},
 );"""
+    )
     assert not re.search(r"iree|util\.|stream\.", exported.path.read_text())
     result, status = kl.from_mlir(exported.path)([4, 0, 1], 2)
     kl.assert_close(result, type.reference([4, 0, 1], 2))

@@ -9,6 +9,7 @@ from helpers import graph_for, normal
 
 import knok_lab as kl
 from knok_lab.compiler.targets import find_target
+from knok_lab.primitives.evaluator import evaluate
 
 SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
 TARGETS = ("cpu", "cpu:avx2")
@@ -115,3 +116,23 @@ def test_long_rows_keep_their_digits(length, is_transposed):
     x = np.full((length, 3) if is_transposed else (3, length), 0.1, np.float32)
     result = graph_for(lambda x: (x.T if is_transposed else x).sum(1), x)(x)
     kl.assert_close(result, np.full(3, length * np.float64(np.float32(0.1))), rtol=5e-6, atol=0)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cpu:avx2"])
+def test_constant_weights_in_panels(target):
+    x, kernel, dense = (
+        normal(1, 9, 11, 32),
+        normal(3, 3, 32, 128) / 17,
+        normal(128, 320, seed=1) / 11,
+    )
+
+    def model(m, conv2d, x):
+        return m.tanh(conv2d(x, kernel, stride=(2, 1), dilation=(1, 2))) @ dense
+
+    graph = graph_for(lambda x: model(kl, kl.conv2d, x), x, target=target)
+    kl.assert_close(graph(x), model(np, oracles.conv2d, x.astype("f8")), rtol=1e-4, atol=1e-5)
+    programs = [g.with_inputs((), {})[0].program for g in (graph, graph.to("cpu"))]
+    assert [node.op for node in programs[0].nodes].count("panel_conv") == 2
+    assert all(a is b for a, b in zip(*(own.weights for own in programs), strict=True))
+    legal = programs[0].function
+    kl.assert_close(evaluate(legal, [x, *programs[0].weights])[0], graph(x), rtol=1e-4, atol=1e-5)

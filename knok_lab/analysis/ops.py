@@ -2,17 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-import numpy as np
 
 from knok_lab.compiler.costs import flops
-from knok_lab.ir.errors import KnokError
-from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.printer import shown_attributes
 from knok_lab.ir.source import Span, joined
-from knok_lab.ir.types import Array
-from knok_lab.primitives.evaluator import evaluate
 from knok_lab.runtime.memory import format_bytes
 
 TOP = -1  # the parent of the graph's own nodes
@@ -108,33 +102,3 @@ class Ops:
         for value in site[1:]:
             numbers = [self.by_parent.get((number, value), number) for number in numbers]
         return numbers
-
-    def values(self, number: int, arguments: Sequence[Array]) -> tuple[list[Array], str]:
-        """An op's results from the reference, and a remark if it lies in a loop."""
-        if number < self.first:
-            return [arguments[number]], ""
-        chain = [number]
-        while self.parents[chain[0]] != TOP:
-            chain.insert(0, self.parents[chain[0]])
-        function, remark = self.function, ""
-        for outer, inner in zip(chain, chain[1:], strict=False):  # noqa: RUF007
-            node = self.nodes[outer]
-            body = next(body for body in node.bodies if inner in self.children[outer, body])
-            operands = evaluate(function.returning(node.operands), arguments)
-            function, arguments = body, _entering(node, body, operands)
-            remark = "In the loop's first step." if node.op == "scan" else remark
-        return evaluate(function.returning(self.nodes[number].results), arguments), remark
-
-
-def _entering(node: Node, body: Function, operands: list[Array]) -> list[Any]:
-    if node.op == "cond":
-        if body is not node.attributes["if_true" if operands[0] else "if_false"]:
-            raise KnokError("This branch is not taken for the card's inputs.")
-        return operands[1:]
-    if node.op == "scan":
-        if not node.attributes["length"]:
-            raise KnokError("This loop has no steps.")
-        carries, sequences, fixed = scan_parts(node, operands)
-        items = [np.asarray(sequence[-node.attributes["reverse"]]) for sequence in sequences]
-        return [*carries, *items, *fixed]
-    return operands

@@ -33,15 +33,19 @@ class _NotebookCard:
     """
 
     def __init__(self, job: Job, cell: str) -> None:
-        self.job = job
+        self.job, self.cell = job, cell
         self.card = job.draw()
         self.handle = display(_bundle(self.card), raw=True, display_id=True)
+        self.widget: CardWidget | None = None
 
-        from knok_lab.views.widget import CardWidget  # slow to import, so after the picture
+    def go_live(self) -> None:
+        """This waits for the cell's end. Until then the kernel could answer nothing, and a
+        browser that is loading the widget draws the picture later."""
+        from knok_lab.views.widget import CardWidget  # slow to import
 
         self.widget = CardWidget(as_document(self.card), self.answer)
         display(self.widget)
-        key = cell, job.instance.function.name
+        key = self.cell, self.job.instance.function.name
         if key in _live:
             _live.pop(key).close()
         _live[key] = self.widget
@@ -51,7 +55,8 @@ class _NotebookCard:
     def update(self) -> None:
         bundle = _bundle(self.card)
         self.handle.update(bundle, raw=True)
-        self.widget.document = bundle[MIME_TYPE]
+        if self.widget:
+            self.widget.document = bundle[MIME_TYPE]
 
     def complete(self) -> Any:
         try:
@@ -98,7 +103,11 @@ def show_job(job: Job) -> Any:
     shell = get_ipython()
     if getattr(shell, "kernel", None) is not None:
         cell = shell.parent_header.get("metadata", {}).get("cellId", "")  # type: ignore[union-attr]
-        return _NotebookCard(job, cell).complete()
+        shown = _NotebookCard(job, cell)
+        try:
+            return shown.complete()
+        finally:
+            shown.go_live()
     card = job.draw()
     try:
         return job.complete(card)

@@ -1,10 +1,12 @@
 """Answers the card's questions about one job. `Answers` in document.ts lists them."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 from knok_lab.analysis.kernels import Kernels, Link
+from knok_lab.analysis.op_values import OpValues
 from knok_lab.analysis.ops import Ops, facts_of
 from knok_lab.analysis.provenance import Provenance
 from knok_lab.compiler.passes import Pass
@@ -63,6 +65,7 @@ class Explorer:
         self.instance, self._parameters, self._inputs = instance, parameters, inputs
         self.ops = ops_of(instance)
         self._last_passes: tuple[str, list[Pass]] = "", []
+        self._kept_values: tuple[OpValues, str] | None = None
 
     @cached_property
     def kernels(self) -> Kernels:
@@ -91,22 +94,36 @@ class Explorer:
             raise unknown_choice("view", kind, answers)
         return answers[kind](*details)
 
+    def _values(self) -> tuple[OpValues, str]:
+        self.instance.require_memory("evaluating", copies=2, input_copies=2)
+        arguments, change = self._inputs()
+        return OpValues(self.ops, arguments), change
+
+    @contextlib.contextmanager
+    def remembering_values(self) -> Iterator[None]:
+        """While many ops are asked about. At other times a card holds no arrays."""
+        with contextlib.suppress(KnokError):
+            self._kept_values = self._values()
+        try:
+            yield
+        finally:
+            self._kept_values = None
+
     def _op(self, number: int) -> dict[str, Any]:
         node = self.ops.nodes.get(number)
         title = node.attributes.get("name", node.op) if node else "input"
         facts = facts_of([node], self.ops.path(number)) if node else []
         try:
-            self.instance.require_memory("evaluating", copies=2, input_copies=2)
-            arguments, change = self._inputs()
-            arrays, remark = self.ops.values(number, arguments)
+            values, change = self._kept_values or self._values()
+            arrays, remark = values.of(number)
         except KnokError as error:
             return {"title": title, "facts": facts, "values": [], "remark": error.message}
         views = (TensorView((array,), most=(1, 5, 6)) for array in arrays[:_MOST_SHOWN_VALUES])
-        values = [str(view.html()) for view in views]
+        shown = [str(view.html()) for view in views]
         return {
             "title": title,
             "facts": facts,
-            "values": values,
+            "values": shown,
             "remark": f"{remark} {change}".strip(),
         }
 

@@ -100,6 +100,8 @@ class Job:
             f"{name} is {self.plan.sizes[name]} here. Choose another size with --dim {name}=32."
             for name in self.plan.guessed
         ]
+        if self.runs and self.is_pictured and not self.instance.target.obstacle:
+            self._preview(card)
         return card
 
     def complete(self, card: Card, update: Callable[[], None] = lambda: None) -> Any:
@@ -108,8 +110,6 @@ class Job:
         try:
             if self.runs:
                 self.instance.require_memory("running", input_copies=2)
-            if self.runs and self.is_pictured and not obstacle:
-                self._preview(card, update)
             self._compile(card)
             result = None
             if self.runs and not obstacle:
@@ -136,15 +136,16 @@ class Job:
         results = self.instance.run(build_inputs(self.plan, self.instance.flat)[0])
         return _returned(self.instance.function, results)
 
-    def _preview(self, card: Card, update: Callable[[], None]) -> None:
+    def _preview(self, card: Card) -> None:
         """NumPy's result, to look at while the compiler works, if it comes quickly."""
         instance = self.instance
-        if estimated_seconds(instance.function) > _PREVIEW_SECONDS or instance.program.is_cached:
+        if estimated_seconds(instance.function) > _PREVIEW_SECONDS:
             return
         with contextlib.suppress(KnokError):  # the real run reports it
-            results = instance.reference(self._inputs.build()[0])
-            card.results = _shown(instance.function, results, "reference ")
-            update()
+            if not instance.program.is_cached:
+                instance.require_memory("running", input_copies=2)
+                results = instance.reference(self._inputs.build()[0])
+                card.results = _shown(instance.function, results, "reference ")
 
     def _compile(self, card: Card) -> None:
         if self.instance.has_reference:

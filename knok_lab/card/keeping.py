@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from knok_lab.card.explorer import Explorer
@@ -15,6 +16,7 @@ OPENED_BYTES = 180_000  # a card keeps the views that were opened, up to this
 _CHEAP_OPS = 2000
 _CHEAP_FOLDS = 4
 _SECONDS_FOR_DETAILS = 4  # for each of: folds, values, rewrites and passes
+_SLOWEST_PHASES = "executable-targets", "hal"
 _FIRST_VIEWS = {"assembly": "text/assembly", "profile": "profile", "rewrites": "rewrite/0"}
 _FIRST_VIEWS["mlir"] = "picture/input"
 
@@ -65,7 +67,7 @@ def _for_a_while(work: Iterator[Any]) -> list[Any]:
 
 def _passes(card: Card, explorer: Explorer) -> Iterator[Any]:
     names = [step["name"] for step in TIMELINE[3:-1]]
-    for stage in sorted(names, key=lambda name: name == "executable-targets"):  # the longest last
+    for stage in sorted(names, key=lambda name: name in _SLOWEST_PHASES):
         for number, _ in enumerate(_try_to_keep(card, explorer, f"passes/{stage}") or ()):
             yield keep(card, explorer, f"diff/{stage}/{number}")
 
@@ -75,11 +77,13 @@ def keep_everything(card: Card, explorer: Explorer) -> None:
     questions = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
     for question in ("source", "kernels", "memory", *questions, *["profile"] * bool(card.timing)):
         _try_to_keep(card, explorer, question)
-    pictures = _for_a_while(_pictures(card, explorer))
-    boxes = (mark for picture in pictures for mark in picture["marks"].values() if "op" in mark)
-    for kind, numbers in (
-        ("op", dict.fromkeys(mark["op"] for mark in boxes)),
-        ("rewrite", range(len(card.rewrites))),
-    ):
-        _for_a_while(_try_to_keep(card, explorer, f"{kind}/{number}") for number in numbers)
-    _for_a_while(_passes(card, explorer))
+    with ThreadPoolExecutor(1) as beside:  # passes keep the compiler busy, and the rest does not
+        passes = beside.submit(_for_a_while, _passes(card, explorer))
+        pictures = _for_a_while(_pictures(card, explorer))
+        marks = (mark for picture in pictures for mark in picture["marks"].values())
+        ops = dict.fromkeys(mark["op"] for mark in marks if "op" in mark)
+        with explorer.remembering_values():
+            _for_a_while(_try_to_keep(card, explorer, f"op/{number}") for number in ops)
+        rewrites = range(len(card.rewrites))
+        _for_a_while(_try_to_keep(card, explorer, f"rewrite/{number}") for number in rewrites)
+        passes.result()

@@ -21,6 +21,7 @@ from knok_lab.compiler.stages import StageText, position, require_stage
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices, choose, flags_for
 from knok_lab.hardware import processor
+from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
 from knok_lab.ir.nodes import Function, Node, hoist_captured
 from knok_lab.ir.options import Options
@@ -93,11 +94,16 @@ class Program:
         imported = StageText("input", optimized.mlir) if optimized.mlir else None
         self.target, self.edited = target, edited or imported
         is_cpu = target.kind.backend == "llvm-cpu"
-        has_f64 = f64 not in target.lacks
-        legal, self.lineage = legalize(optimized, has_f64=has_f64, has_vectors=is_cpu)
-        self.function, captured = hoist_captured(legal)
+        legal, self.lineage = legalize(
+            optimized,
+            has_f64=f64 not in target.lacks,
+            has_vectors=is_cpu,
+            has_own_vectors=is_cpu and target.arch == "x86_64",
+        )
+        self.function, self._captured = hoist_captured(legal)
         target.require_support(self.function)
-        self.weights = [node.attributes["data"].array for node in captured]
+        arrays = (node.attributes["data"].array for node in self._captured)
+        self.weights = [x if x.flags.c_contiguous else aligned_copy(x) for x in arrays]
         self.choices = (is_cpu and choices) or choose(self.function, target, extra_flags)
         self.flags = flags_for(self.choices, target, extra_flags)
         self._has_extra_flags = bool(extra_flags)
@@ -137,6 +143,7 @@ class Program:
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
         retiles = backend == "llvm-cpu" and len(unfused) < len(self.nodes)
+        retiles &= not (self.edited and self.edited.chooses_tiles)
         return Options(backend, retiles, frozenset(unfused), self.choices.vectorizes)
 
     def _compile(self) -> bytes:

@@ -29,3 +29,8 @@ class StageText:
 
     stage: str
     text: str
+
+    @property
+    def chooses_tiles(self) -> bool:
+        """Whether its author has set tile sizes, which must then be left alone."""
+        return position(self.stage) < position(CONFIGURED) and "lowering_config" in self.text

@@ -16,12 +16,14 @@ from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 from knok_lab.primitives.terms import summed_terms
 from knok_lab.transforms import simplify
+from knok_lab.transforms.panels import pack_weights
 from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
 _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lanes
 _FEWEST_ROWS = 2
+_PRODUCTS = "matmul", "conv", "panel_conv"
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 _LONGEST_RANGE = 40  # in nodes
 _MOST_SEARCHED = 40  # nodes behind a row, for a transpose
@@ -94,7 +96,7 @@ def _is_transposed(x: Tensor) -> bool:
     seen: set[Value] = set()
     pending = [x]
     while pending and len(seen) < _MOST_SEARCHED:
-        if (own := pending.pop()).value not in seen and own.op not in ("matmul", "conv"):
+        if (own := pending.pop()).value not in seen and own.op not in _PRODUCTS:
             seen.add(own.value)
             if own.op in ("transpose", "gather", "reverse", "windows"):
                 return True
@@ -209,10 +211,13 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def legalize(function: Function, *, has_f64: bool, has_vectors: bool) -> tuple[Function, Lineage]:
+def legalize(
+    function: Function, *, has_f64: bool, has_vectors: bool, has_own_vectors: bool
+) -> tuple[Function, Lineage]:
     if function.mlir:
         return function, {}
     swap: dict[Rule, Rule] = {split_long_reductions: split_all_but_rows} if has_vectors else {}
-    rules = (swap.get(rule, rule) for rule in RULES)
-    policy = Policy((*rules, widen_running_sums if has_f64 else tabulate_ranges), shares=True)
+    rules = [swap.get(rule, rule) for rule in RULES]
+    rules += [widen_running_sums if has_f64 else tabulate_ranges, *[pack_weights] * has_own_vectors]
+    policy = Policy(rules, shares=True)
     return rewrite(function, policy), policy.lineage

@@ -51,10 +51,11 @@ def fold_constants(x: Tensor) -> Tensor | None:
             arrays = [array for o in x.operands if (array := known_array(o)) is not None]
             if len(arrays) < len(x.operands) or not 0 < x.size <= stored or x.op == "broadcast":
                 return None
-            folded = held(apply_primitive(x.node, arrays), x)
+            result = apply_primitive(x.node, arrays)
     except RangeError:  # it is reported when the graph runs
         return None
-    return folded
+    is_view = x.op in ("reshape", "transpose") and x.operands[0].op == "captured"
+    return bind("captured", data=Captured(result), type=x.type) if is_view else held(result, x)
 
 
 def _is_neutral(x: Tensor, op: str) -> bool:

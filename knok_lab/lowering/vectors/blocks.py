@@ -41,7 +41,9 @@ class Blocks(Plan):
         self.row, self.rows, self.width = min(
             self._blocks(sharing, registers), key=lambda block: self._cycles(*block)
         )
-        outer = [Axis(loop, 1) for loop in loops[:-1] if loop != self.row]
+        # A loop that changes the vectors goes outermost, so that they stay in the cache.
+        outer = [Axis(x, 1, is_slow=x not in sharing) for x in loops[:-1] if x != self.row]
+        outer.sort(key=lambda axis: not axis.is_slow)
         inner = [Axis(self.lane, self.width * self.lanes)]
         inner += [Axis(self.row, self.rows)] if self.row else []
         depth = math.prod(loop.length for loop in self.root.bound)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iree.compiler import ir
 from iree.compiler.dialects import arith, scf
@@ -22,6 +22,7 @@ class Axis:
     loop: Loop
     tile: int
     share: int = 0  # the tiles of one workgroup
+    is_slow: bool = False  # neighbouring workgroups should agree on it
 
     @property
     def tiles(self) -> int:
@@ -36,9 +37,7 @@ def divided(axes: Sequence[Axis], work: float) -> list[Axis]:
     """The axes, outermost first, with the outer ones cut until there are workgroups enough."""
     wanted, shared = min(_MOST_WORKGROUPS, max(1.0, work / _SMALLEST_SHARE)), []
     for axis in axes:
-        shared.append(
-            Axis(axis.loop, axis.tile, -(-axis.tiles // min(axis.tiles, math.ceil(wanted))))
-        )
+        shared.append(replace(axis, share=-(-axis.tiles // min(axis.tiles, math.ceil(wanted)))))
         wanted = max(1.0, wanted / shared[-1].groups)
     return shared
 
@@ -51,7 +50,7 @@ def each_tile(emitter: Emitter, axes: Sequence[Axis]) -> Iterator[dict[Loop, Pos
         "hal.interface.workgroup.id", [ir.IndexType.get()], [], settings
     ).result
     groups = {}
-    for axis in sorted(axes, key=lambda axis: -axis.loop.place):
+    for axis in sorted(axes, key=lambda axis: (axis.is_slow, -axis.loop.place)):
         groups[axis] = arith.remui(rest, number(axis.groups))
         rest = arith.divui(rest, number(axis.groups))
     point: dict[Loop, Position] = {}

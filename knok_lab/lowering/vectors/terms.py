@@ -16,7 +16,10 @@ from knok_lab.lowering.walking import inside
 _DEEPEST = 200  # terms are emitted by recursion
 _READ_ONLY = 1  # among a binding's flags
 _SETUP = ("arith.", "hal.interface.", "util.assume", "memref.")
-_TENSOR_OPS = ("iree_codegen.load_from_buffer", "tensor.empty", "linalg.fill", "linalg.generic")
+_TENSOR_OPS = (
+    *("iree_codegen.load_from_buffer", "tensor.empty", "tensor.expand_shape"),
+    *("linalg.fill", "linalg.generic"),
+)
 # Each way to reduce, and the start that it needs, if any.
 COMBINERS: dict[str, int | None] = {
     "arith.addf": 0,
@@ -100,6 +103,21 @@ def _index(expression: Any, loops: Sequence[Index]) -> Index:
     raise Unfit
 
 
+def _merged(expansion: Any, indices: Sequence[Index]) -> tuple[Index, ...]:
+    """The indices in an `expand_shape`'s operand, for those in its result."""
+    shape, merged = expansion.results[0].type.shape, []
+    for group in expansion.attributes["reassociation"]:
+        index = Index()
+        for axis in (own.value for own in group):
+            index = index * shape[axis] + indices[axis]
+        merged.append(index)
+    return tuple(merged)
+
+
+def _is_loaded(tensor: Any) -> bool:
+    return bool(tensor.owner.operation.name == _TENSOR_OPS[0])
+
+
 def _unit_stride(memref: Any) -> bool:
     return bool(memref.type.get_strides_and_offset()[0][-1:] in ([], [1]))
 
@@ -148,6 +166,8 @@ class Formulas:
             return self._term(buffer, "load", buffer.type.element_type, buffer, indices=indices)
         if op.name == "linalg.fill" and op.operands[0].type == tensor.type.element_type:
             return self.element(op.operands[0], ())
+        if op.name == "tensor.expand_shape" and _is_loaded(op.operands[0]):
+            return self.element(op.operands[0], _merged(op, indices))
         if op.name != "linalg.generic":
             raise Unfit
         if (tensor, indices) not in self._elements:

@@ -6,7 +6,7 @@ import { element } from "../dom";
 
 const MIME_TYPE = "application/vnd.knok-lab.card+json";
 
-/** A saved card. It is built once it shows, which it never does while the live card hides it. */
+/** A card with no kernel, or whose cell is running. It is built only while no live card hides it. */
 class SavedCard extends Widget implements IRenderMime.IRenderer {
   private document?: CardDocument;
   private card?: Card;
@@ -19,9 +19,7 @@ class SavedCard extends Widget implements IRenderMime.IRenderer {
   }
 
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
-    // With no kernel, a card that was saved in the middle of its cell will never finish.
-    const document = model.data[MIME_TYPE] as unknown as CardDocument;
-    this.document = { ...document, busy: false };
+    this.document = model.data[MIME_TYPE] as unknown as CardDocument;
     this.card = undefined;
     this.node.replaceChildren();
     this.draw();
@@ -30,7 +28,10 @@ class SavedCard extends Widget implements IRenderMime.IRenderer {
   private draw(): void {
     if (!this.document || this.card || !this.node.clientWidth) return;
     try {
-      this.card = new Card(this.document);
+      // A card that was saved in the middle of its cell will never finish.
+      const prompt = this.node.closest(".jp-Cell")?.querySelector(".jp-InputPrompt");
+      const busy = this.document.busy && Boolean(prompt?.textContent?.includes("*"));
+      this.card = new Card({ ...this.document, busy });
       this.node.replaceChildren(this.card.node);
     } catch (error) {
       this.node.replaceChildren(element("pre", "", String(error)));
