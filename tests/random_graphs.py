@@ -48,6 +48,11 @@ _STEPS = (
     "max_pool2d({x}.reshape(1, {size}, -1, 1), (2, 1))",
     "max_pool2d({x}.reshape(1, {size}, -1, 1), 2, padding=1)",
     "avg_pool2d({x}.reshape(1, {size}, -1, 1), 2, 1)",
+    "avg_pool2d({x}.reshape(1, {size}, -1, 1), 2, 1, dilation=(2, 3))",
+    "{x} @ weights({x}.shape[-1], 256) @ weights(256, 128)",
+    "conv2d({x}.reshape(1, {size}, -1, 16), weights(4, 2, 16, 256) / 8, (1, 2), 'same')",
+    "relu({x}.reshape(2, {size}, -1, 2).transpose(0, 3, 1, 2) + weights(2, 1, 1))",
+    "(abs({x}) > 1).astype(u8).astype(i16).cumsum({axis}, dtype=i8).astype({x}.dtype) * {x}",
 )
 
 

@@ -90,11 +90,11 @@ class GpuExecutable(Executable):
         self, arguments: Sequence[Any], budget: float, first: float | None = None
     ) -> dict[str, Samples]:
         calls: list[dict[str, float]] = []
-        whole = measure(lambda: calls.append(self._phases(arguments)), budget)
+        whole = measure(lambda: calls.append(self.phases(arguments)), budget)
         timed = calls[-len(whole.seconds) :]
         return {"run": whole} | {k: Samples(tuple(call[k] for call in timed)) for k in timed[0]}
 
-    def _phases(self, arguments: Sequence[Any]) -> dict[str, float]:
+    def phases(self, arguments: Sequence[Any]) -> dict[str, float]:
         """The seconds that each part of one call takes. Each waits for the device."""
         start = time.perf_counter()
         inputs = self._send(arguments)
