@@ -219,3 +219,20 @@ def test_external_data_and_damaged_files(tmp_path):
     for content in (whole[:700], b"", b"def g(x): pass\n"):
         path.write_bytes(content)
         assert "ONNX model" in refusal()
+
+
+def test_nodes_that_the_converter_adds_stay_in_their_module():
+    made = model(
+        """g (float[2, 3, 4] x, int64[2, 3, 4] attention_mask) => (float[2, 3, 4] y) {
+            kept = Cast <to = 1> (attention_mask)
+            scores = Mul (x, kept)
+            weights = Softmax <axis = 1> (scores)
+            y = Mul (weights, x)
+        }""",
+        opset=11,
+    )
+    for node in made.graph.node:
+        node.name = f"/attention/{node.output[0]}"
+    graph = kl.from_onnx(made)
+    assert [node.attributes["name"] for node in graph.ir.nodes] == ["attention"]
+    assert set(graph.values()["kept"].flat) == {0, 1}  # a generated mask

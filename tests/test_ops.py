@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -13,6 +14,19 @@ from knok_lab.primitives import PRIMITIVES
 
 GROUPS = cases.groups()
 NEED_F64 = {"round to tens"}
+
+
+def spread_over(*targets):
+    """f32 goes to every target. The other types take turns, unless EVERY_TARGET is set."""
+    families, dtypes = (list(dict.fromkeys(column)) for column in zip(*GROUPS, strict=True))
+    return [
+        (family, dtype, target)
+        for family, dtype in GROUPS
+        for turn, target in enumerate(targets)
+        if (families.index(family) + dtypes.index(dtype)) % len(targets) == turn
+        or dtype is kl.f32
+        or "EVERY_TARGET" in os.environ
+    ]
 
 
 def failures(members, dtype, inputs, paths):
@@ -53,9 +67,10 @@ def test_other_targets_match_it_too(family, dtype, target):
         assert not found, "\n".join(found)
 
 
-@pytest.mark.parametrize("target", ["cuda", "hip", "metal"])
-@pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
-def test_every_case_compiles_for_each_gpu(family, dtype, target):
+@pytest.mark.parametrize(
+    ("family", "dtype", "target"), spread_over("cuda", "hip", "metal"), ids=str
+)
+def test_the_cases_compile_for_gpus(family, dtype, target):
     members = cases.supported(GROUPS[family, dtype], dtype, target)
     if target != "metal" or dtype is not kl.f64:
         refused = {item.name for item in GROUPS[family, dtype] if item not in members}

@@ -123,7 +123,8 @@ def build_inputs(plan: Plan, flat: Function) -> tuple[list[Array], list[Input]]:
         for seed, (item, value) in enumerate(pairs):
             given = item.given
             if given is None:
-                bound = indexes.get(value, _DEFAULT_INTEGER_BOUND)
+                is_mask = "mask" in item.parameter.name.lower()
+                bound = indexes.get(value, 2 if is_mask else _DEFAULT_INTEGER_BOUND)
                 given, spread = _generator(value.type, seed, bound, value in positive)
                 item = replace(item, source=f"generated, {spread}, seed {seed}")
             arrays.append(

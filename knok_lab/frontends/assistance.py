@@ -18,8 +18,6 @@ from knok_lab.language.tensor import METHODS, OPS
 from knok_lab.language.vocabulary import plain_signature
 from knok_lab.views.card import VIEWS
 
-MAGIC = "%%knok_graph"
-
 _OPTIONS = {name: action for action in PARSER._actions for name in action.option_strings}
 _TARGETS = (*KINDS, "gpu")
 _VALUES = {"-t": _TARGETS, "--target": _TARGETS, "--show": VIEWS}
@@ -101,6 +99,11 @@ def help_text(cell: str, cursor: int, variables: Mapping[str, Any]) -> str:
     return ""
 
 
+def _is_ours(before: str) -> bool:
+    """`%%knok_mlir` has the same options, but not the ops."""
+    return before.startswith("%%knok_graph" if "\n" in before else ("%%knok_graph", "%%knok_mlir"))
+
+
 def assist(kernel: Any, variables: Mapping[str, Any]) -> None:
     """Answers before the kernel does. IPython's help hooks are not given the cell."""
     do_complete, do_inspect = (
@@ -108,7 +111,7 @@ def assist(kernel: Any, variables: Mapping[str, Any]) -> None:
     )
 
     async def complete(code: str, cursor_pos: int) -> Any:
-        is_ours = code.startswith(MAGIC)
+        is_ours = _is_ours(code[:cursor_pos])
         word, matches = completions(code[:cursor_pos], variables) if is_ours else ("", [])
         if not matches:
             return await _awaited(do_complete(kernel, code, cursor_pos))
@@ -116,7 +119,7 @@ def assist(kernel: Any, variables: Mapping[str, Any]) -> None:
         return {"status": "ok", "matches": matches, "metadata": {}, **place}
 
     async def explain(code: str, cursor_pos: int, *options: Any) -> Any:
-        if code.startswith(MAGIC) and (text := help_text(code, cursor_pos, variables)):
+        if _is_ours(code[:cursor_pos]) and (text := help_text(code, cursor_pos, variables)):
             return {"status": "ok", "found": True, "data": {"text/plain": text}, "metadata": {}}
         return await _awaited(do_inspect(kernel, code, cursor_pos, *options))
 

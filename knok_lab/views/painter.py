@@ -1,5 +1,6 @@
 """Draws a graph, with each call and repeat either folded into a box or opened in place."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from knok_lab.analysis.kernels import Link, spans_of
@@ -78,8 +79,8 @@ def _held_inside(scope: _Scope, nodes: Sequence[Node]) -> set[Value]:
 
 
 def _shown_name(value: Value) -> str:
-    """An exporter's name for a value is a path that only repeats its op's."""
-    return "" if "/" in (value.name or "") else value.name or ""
+    """An exporter's name for a value is a path that only repeats its op's, or a serial number."""
+    return "" if not value.name or re.search(r"/|^_v_\d+$", value.name) else value.name
 
 
 class _Painter:
@@ -160,7 +161,8 @@ class _Painter:
         if feeders is None:
             feeders = self.feeders(scope, (value for value in read if value not in held), items)
         outputs = outputs_of(nodes, scope.function.results)
-        names = ", ".join(filter(None, map(_shown_name, outputs)))
+        is_module = nodes[-1].op == "call" and not nodes[-1].origin.span  # it goes by its own name
+        names = "" if is_module else ", ".join(filter(None, map(_shown_name, outputs)))
         title, types = self._title(scope, nodes[-1]), type_names(outputs)
         size = format_bytes(sum(value.type.nbytes for value in held))
         types += [f"{len(held):,} arrays, {size}"] * bool(held)

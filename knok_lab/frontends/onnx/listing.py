@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,6 +42,17 @@ def _module_of(node: Any) -> tuple[str, ...]:
     return tuple(filter(None, node.name.split("/")[:-1]))
 
 
+def _modules_of(nodes: Sequence[Any]) -> list[tuple[str, ...]]:
+    """A node with no name, as the version converter adds, lies where its neighbours both do."""
+    modules = list(map(_module_of, nodes))
+    named = [place for place, node in enumerate(nodes) if node.name]
+    for before, after in itertools.pairwise(named):
+        pairs = zip(modules[before], modules[after], strict=False)
+        shared = tuple(own for own, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs))
+        modules[before + 1 : after] = [shared] * (after - before - 1)
+    return modules
+
+
 def list_model(model: Model, declarations: Sequence[str]) -> Listing:
     nodes = model.graph.node
     calls = [f"{n.op_type}({', '.join([*n.input, *map(_setting, n.attribute)])})" for n in nodes]
@@ -57,5 +69,5 @@ def list_model(model: Model, declarations: Sequence[str]) -> Listing:
         Origin(node.op_type, (span(line, head, node.name),))
         for line, (node, head) in enumerate(zip(nodes, heads, strict=True), first)
     ]
-    modules = dict(zip(origins, map(_module_of, nodes), strict=True))
+    modules = dict(zip(origins, _modules_of(nodes), strict=True))
     return Listing(list(map(span, range(1, first))), origins, modules)
