@@ -1,6 +1,7 @@
 """The `knok-lab` command."""
 
 import argparse
+import io
 import os
 import shutil
 import sys
@@ -101,6 +102,8 @@ _USAGE = f"""usage: knok-lab [JUPYTER OPTIONS]   open the tour, copied to ./{_FO
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has → and µ
     try:
         if words and words[0] in _COMMANDS:
             return _COMMANDS[words[0]](words[1:])
@@ -109,6 +112,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     if words[:1] in (["-h"], ["--help"]):
         print(_USAGE)
         return 0

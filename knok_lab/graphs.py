@@ -303,7 +303,7 @@ class ResumedGraph(Graph):
 
     def __init__(self, graph: Graph, edited: StageText) -> None:
         signature = graph.definition.signature
-        super().__init__(Definition(signature, self._refuse), graph._target)
+        super().__init__(Definition(signature, self._refuse), graph._target, graph._flags)
         self._instances[()] = replace(graph._instance({}), edited=edited)
         self._original = graph
         self._instances[()].program.module  # noqa: B018 (a mistake shows now)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,7 +55,8 @@ def test_mistakes_are_short(run, tmp_path, capsys):
 def test_the_installed_command_prints_nothing_else(tmp_path):
     (tmp_path / "g.py").write_text(SOURCE, encoding="utf-8")
     command = [sys.executable, "-m", "knok_lab", "run", "g.py", "--html", "g.html"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=narrow)
     assert (done.returncode, done.stderr) == (0, "") and (tmp_path / "g.html").exists()
 
 

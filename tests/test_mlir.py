@@ -116,3 +116,11 @@ def test_what_iree_cannot_compile_is_blamed_on_its_line():
       return %y : tensor<4xf64> }"""
     with pytest.raises(kl.KnokError, match=r"text line 2 \|"):
         kl.from_mlir(text)(np.zeros(4))
+
+
+def test_a_stage_of_imported_mlir_is_edited_resumed_shown_and_exported(tmp_path):
+    graph = kl.from_mlir(LINALG, "twice", flags=["--iree-opt-level=O2"]).specialize(x_0=3)
+    squares = graph.stage("flow").replace("arith.addi", "arith.muli").resume()
+    assert squares([1, 2, 3]).tolist() == [1, 4, 9] and squares.flags == graph.flags
+    assert squares.mlir("input") == graph.mlir("input")
+    assert "muli" in (squares.export(tmp_path / "out") / "configured.mlir").read_text()

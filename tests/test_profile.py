@@ -90,3 +90,16 @@ def test_findings_follow_from_the_times_and_the_ir():
 def test_a_kernel_of_scalar_instructions_is_found():
     (found,) = findings("\ndef g(a: f32[2000]):\n    return cumsum(a)", [1e-3], 1e-3)
     assert found.kind == "not vectorized"
+
+
+def test_a_softmax_that_is_written_out_keeps_each_of_its_lines():
+    @kl.graph
+    def written_out(x: kl.f32[4, 64, 64]):
+        largest = x.max(axis=-1, keepdims=True)
+        weights = kl.exp(x - largest)
+        total = weights.sum(axis=-1, keepdims=True)
+        return weights / total
+
+    (kernel,) = written_out.profile().kernels
+    assert len(kernel.lines) == 4 and kernel.flops == 5 * 4 * 64 * 64
+    assert written_out.check().passed

@@ -13,6 +13,7 @@ _NUMBERED = re.compile(r"%[\w.$-]+|\^bb\d+")
 _DEFINITION = re.compile(r"\s*(%[\w.$-]+)[^=]* = (.*)")
 _SUBJECT = re.compile(r'\s*([\w.]+) (?:[a-z]+ )*(@(?:[\w.$]+|"[^"]*"))?')
 _CONTEXT_LINES = 3
+_LONGEST_CONTEXT = 300  # a target's line has thousands of characters
 
 
 def _unnumbered(text: str) -> list[str]:
@@ -81,6 +82,10 @@ class Pass:
         return diff(self.before, self.after)
 
 
+def _shortened(line: str) -> str:
+    return line if len(line) <= _LONGEST_CONTEXT else line[:_LONGEST_CONTEXT] + " …"
+
+
 def diff(before: str, after: str) -> str:
     """A unified diff of two MLIR texts that ignores how their values are numbered."""
     old, new = before.splitlines(), after.splitlines()
@@ -89,8 +94,11 @@ def diff(before: str, after: str) -> str:
     for group in matcher.get_grouped_opcodes(_CONTEXT_LINES):
         lines.append(f"@@ line {group[0][3] + 1}")
         for kind, start, stop, new_start, new_stop in group:
-            lines += [f"-{line}" for line in old[start:stop]] if kind != "equal" else []
-            lines += [("+", " ")[kind == "equal"] + line for line in new[new_start:new_stop]]
+            if kind == "equal":
+                lines += [f" {_shortened(line)}" for line in new[new_start:new_stop]]
+            else:
+                lines += [f"-{line}" for line in old[start:stop]]
+                lines += [f"+{line}" for line in new[new_start:new_stop]]
     return "\n".join(lines)
 
 

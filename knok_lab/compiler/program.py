@@ -91,8 +91,8 @@ class Program:
         edited: StageText | None = None,
         choices: Choices | None = None,
     ) -> None:
-        imported = StageText("input", optimized.mlir) if optimized.mlir else None
-        self.target, self.edited = target, edited or imported
+        self._imported = StageText("input", optimized.mlir) if optimized.mlir else None
+        self.target, self.edited = target, edited or self._imported
         is_cpu = target.kind.backend == "llvm-cpu"
         legal, self.lineage = legalize(
             optimized,
@@ -225,7 +225,7 @@ class Program:
         """Run a job that needs the module as far as `stage`."""
         name = name or self.function.name
         is_edited = self.edited and position(self.edited.stage) <= position(stage)
-        edited = self.edited if is_edited else None
+        edited = self.edited if is_edited else self._imported
 
         def ask() -> bytes:
             try:

@@ -85,3 +85,11 @@ def transposed_products(function: Function) -> set[Value]:
         elif node.op in ("reshape", "transpose", "add", "multiply") and node.result in turned:
             turned.update(node.operands)
     return {node.result for node in function.nodes if node.op == "matmul" and node.result in turned}
+
+
+def subtracts_a_maximum(node: Node, function: Function) -> bool:
+    """From such a node IREE would find a softmax, and keep only the last of its five locations."""
+    maker = function.producers.get(node.operands[1]) if node.op == "subtract" else None
+    while maker and maker.op in ("broadcast", "reshape"):
+        maker = function.producers.get(maker.operands[0])
+    return maker is not None and maker.op == "max"

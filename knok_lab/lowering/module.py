@@ -18,7 +18,12 @@ from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.lowering import control
 from knok_lab.lowering.elements import element_rules
-from knok_lab.lowering.fences import chain_ends, read_two_ways, transposed_products
+from knok_lab.lowering.fences import (
+    chain_ends,
+    read_two_ways,
+    subtracts_a_maximum,
+    transposed_products,
+)
 from knok_lab.lowering.locations import locate_implied_bodies
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
@@ -124,7 +129,7 @@ class _Emitter:
                 if has_regions and node.op in ("concat", "embed"):
                     operands = list(map(control.placed_apart, operands))
                 if node.op in PRIMITIVES:
-                    made = self._primitive(node, operands, node.result in addends)
+                    made = self._primitive(function, node, operands, node.result in addends)
                     made = made if uses[node.result] == 1 else replace(made, is_own=False)
                     values[node.result] = (
                         fenced(made) if is_apart or node.result in hazards else made
@@ -157,12 +162,16 @@ class _Emitter:
         results = control.loop(carries + status, sequences, stacks, step, *settings)
         return results[:count] + results[carried:] + results[count:carried]
 
-    def _primitive(self, node: Node, operands: list[Lowered], is_addend: bool) -> Lowered:
+    def _primitive(
+        self, function: Function, node: Node, operands: list[Lowered], is_addend: bool
+    ) -> Lowered:
         if node.op in TENSOR_RULES:
             return TENSOR_RULES[node.op](node.type, *operands, **node.attributes)
         reads = [(x, range(x.rank)) for x in operands]
         if node.op == "require_range":
             return self._require_range(node, operands[0])
+        if subtracts_a_maximum(node, function):  # IREE's pattern needs the operands in order
+            return each(node.type, reads[::-1], lambda b, a: self.element_rules[node.op](a, b))
         # Fused into one instruction, a * a - b * b would not be 0 when a equals b.
         if node.op == "multiply" and is_addend and node.type.dtype.kind == "float":
             return each(node.type, reads, rounded_product)

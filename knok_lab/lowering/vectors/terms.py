@@ -28,6 +28,7 @@ COMBINERS: dict[str, int | None] = {
     "arith.muli": 1,
 }
 COMBINERS |= dict.fromkeys(("arith.maximumf", "arith.minimumf", "arith.maxsi", "arith.minsi"))
+COMBINERS["arith.maxnumf"] = None  # in the softmax that IREE finds in imported MLIR
 
 
 class Unfit(Exception):
