@@ -19,10 +19,21 @@ def copy_notebooks(destination: Path) -> None:
     """Copy the notebooks that are missing there. One that exists may hold the user's work."""
     package = Path(__file__).parent
     shipped = package / "notebooks"
-    destination.mkdir(parents=True, exist_ok=True)
-    for notebook in (shipped if shipped.is_dir() else package.parent / "notebooks").glob("*.ipynb"):
-        if not (destination / notebook.name).exists():
-            shutil.copyfile(notebook, destination / notebook.name)
+    notebooks = (shipped if shipped.is_dir() else package.parent / "notebooks").glob("*.ipynb")
+    try:
+        destination.mkdir(parents=True, exist_ok=True)
+        for notebook in notebooks:
+            if not (destination / notebook.name).exists():
+                shutil.copyfile(notebook, destination / notebook.name)
+    except OSError as error:
+        raise KnokError(f"cannot write to {destination}", error.strerror or "") from None
+
+
+def _notebooks(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("knok-lab notebooks", description="Copy the missing lessons.")
+    parser.add_argument("folder", type=Path, nargs="?", default=Path(_FOLDER))
+    copy_notebooks(parser.parse_args(arguments).folder)
+    return 0
 
 
 def _open_lab(arguments: Sequence[str]) -> int:
@@ -93,9 +104,10 @@ def _grade(arguments: Sequence[str]) -> int:
     return 0
 
 
-_COMMANDS = {"run": _run, "grade": _grade, "doctor": _doctor}
+_COMMANDS = {"run": _run, "notebooks": _notebooks, "grade": _grade, "doctor": _doctor}
 _USAGE = f"""usage: knok-lab [JUPYTER OPTIONS]   open the tour, copied to ./{_FOLDER}
        knok-lab run FILE [OPTIONS]  compile, run, check and time a file's last graph
+       knok-lab notebooks [FOLDER]  only copy the tour and the lessons
        knok-lab grade FOLDER        run students' notebooks, and print their scores as CSV
        knok-lab doctor              show versions, targets and devices, and what is missing"""
 
@@ -107,6 +119,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if words and words[0] in _COMMANDS:
             return _COMMANDS[words[0]](words[1:])
+        if words[:1] in (["-h"], ["--help"]):
+            print(_USAGE)
+            return 0
+        if words and not words[0].startswith("-"):
+            print(f"unknown command {words[0]!r}\n{_USAGE}", file=sys.stderr)
+            return 2
+        return _open_lab(words)
     except KnokError as error:
         print(error.report(), file=sys.stderr)
         return 1
@@ -115,10 +134,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    if words[:1] in (["-h"], ["--help"]):
-        print(_USAGE)
-        return 0
-    if words and not words[0].startswith("-"):
-        print(f"unknown command {words[0]!r}\n{_USAGE}", file=sys.stderr)
-        return 2
-    return _open_lab(words)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from test_onnx import classifier
 
-from knok_lab.cli import copy_notebooks, main
+from knok_lab.cli import main
 
 SOURCE = """# Größe
 def g(x: f32[2] = [1, 2]):
@@ -61,10 +61,12 @@ def test_the_installed_command_prints_nothing_else(tmp_path):
 
 
 def test_the_users_copy_of_the_tour_is_never_overwritten(tmp_path):
-    copy_notebooks(tmp_path)
+    assert main(["notebooks", str(tmp_path)]) == 0
     (tmp_path / "tour.ipynb").write_text("mine")
-    copy_notebooks(tmp_path)
+    assert main(["notebooks", str(tmp_path)]) == 0
     assert (tmp_path / "tour.ipynb").read_text() == "mine"
+    assert len(list(tmp_path.glob("lesson-*"))) == 8 and not list(tmp_path.glob("solutions*"))
+    assert main(["notebooks", str(tmp_path / "tour.ipynb")]) == 1
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".mlir", ".rs"])
