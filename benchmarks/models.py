@@ -66,6 +66,7 @@ def first_use(path, shape):
         worker = int(status.partition("VmHWM:")[2].split()[0])
         return np.array([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, worker]) * 1024
 
+    os.environ["KNOK_LAB_CACHE"] = tempfile.mkdtemp()  # so that the baseline includes a compile
     tiny = '<opset_import: ["" : 11]> g (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }'
     kl.from_onnx(onnx.parser.parse_model(tiny))(np.eye(2))
     baseline = [psutil.Process(pid).memory_info().rss for pid in (None, compiler_worker.pid)]

@@ -34,7 +34,8 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         'set -e\ncd "$(dirname "$0")"',
         "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
         "# for the same code. For IREE's own, compile input.mlir without --compile-from."
-        + "\n# Only configured.mlir has your changes to a stage." * bool(instance.edited),
+        + "\n# Only configured.mlir has your changes to a stage."
+        * bool(instance.edited),
         _command(
             "iree-compile",
             "configured.mlir",

@@ -1,7 +1,7 @@
 """Replaces the tile sizes that IREE chose for CPU kernels, where better ones are known.
 
-It works on the module after `executable-configurations`, when the kernels are formed. A rule
-applies only where its tiles divide the loops evenly; other kernels keep IREE's choice.
+It works on the module after `executable-configurations`, when the kernels are formed. Vector
+tiles change only where they divide the loops evenly; other kernels keep IREE's choice.
 """
 
 import math
@@ -18,6 +18,10 @@ _ATTRIBUTE = "lowering_config"
 _PARALLEL, _SUMMED, _SHARED = "vector_common_parallel", "vector_reduction", "distribution"
 _AVX512_FLOATS = 16
 _LONGEST_STRIP = 256
+_CACHED_PANEL_BYTES = 2**19  # half of a core's second-level cache
+_LARGEST_NEAR_OPERAND = 2**22  # bytes; up to here sharing gains nothing
+_MOST_PASSING_PANELS = 16
+_FEWEST_WORKGROUPS = 64
 
 
 @dataclass
@@ -123,9 +127,28 @@ def _transpose_in_strips(root: _Nest, nests: list[_Nest]) -> bool:
     return True
 
 
+def _share_panels(root: _Nest, nests: list[_Nest]) -> bool:
+    """IREE gives a workgroup of a deep packed product one pair of panels, each read only once."""
+    if root.op.name != "linalg.mmt4d":
+        return False
+    panels = root.op.operands[1].type
+    panel_bytes = math.prod(panels.shape[1:]) * panels.element_type.width // 8
+    rows, columns = root.op.results[0].type.shape[:2]
+    held = max(1, min(columns, _CACHED_PANEL_BYTES // panel_bytes))
+    passing = max(1, min(_MOST_PASSING_PANELS, rows * -(-columns // held) // _FEWEST_WORKGROUPS))
+    is_finer = passing * held <= math.prod(root.tiles[_SHARED][:2])
+    if is_finer or passing == 1 or columns * panel_bytes <= _LARGEST_NEAR_OPERAND:
+        return False
+    root.tiles[_SHARED][:2] = passing, held
+    return True
+
+
+_RULES = _share_panels, _widen_columns, _widen_product, _lengthen_rows, _transpose_in_strips
+
+
 def retile(module: Any) -> None:
     for kernel in kernels(module.operation):
-        for rule in (_widen_columns, _widen_product, _lengthen_rows, _transpose_in_strips):
+        for rule in _RULES:
             nests = [_Nest.of(op) for op in inside(kernel) if _ATTRIBUTE in op.attributes]
             roots = [nest for nest in nests if {_SHARED, _PARALLEL} <= nest.tiles.keys()]
             if len(roots) == 1 and len(roots[0].op.results) == 1 and rule(roots[0], nests):
