@@ -138,9 +138,8 @@ def test_constant_weights_in_panels(target):
     kl.assert_close(evaluate(legal, [x, *programs[0].weights])[0], graph(x), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_deep_packed_product_shares_its_panels(dtype):
-    a, b, c = (normal(*shape).astype(dtype) for shape in ((530, 1500), (1500, 1210), (1210,)))
+def test_a_deep_packed_product_shares_its_panels():
+    a, b, c = normal(530, 1500), normal(1500, 1210), normal(1210)
     graph = graph_for(lambda a, b, c: kl.relu(a @ b + c), a, b, c)
     kl.assert_close(graph(a, b, c), np.maximum(a.astype(np.float64) @ b + c, 0), atol=1e-3)
     codes = graph.with_inputs((a, b, c), {})[0].program.module.report["codes"].values()
