@@ -183,6 +183,7 @@ def test_an_exported_page_is_explorable_offline(lab, notebook, tmp_path):
         open_tab(card, tab)
         card.press("Escape")
         expect(card.locator(".knok-body")).to_contain_text(re.compile(f"{text}|%"))
+        expect(card.locator(".knok-body")).to_be_in_viewport(ratio=0.99)
     open_tab(card, "Graph")
     box(card, "sqrt").click()
     expect(card.locator(".knok-inspector")).to_contain_text("0 NaN")
