@@ -69,6 +69,8 @@ def _flush(array: Array, dtype: DType) -> Array:
     if dtype.kind != "float" or dtype is f16:  # f16's subnormals are normal in f32
         return array
     is_tiny = np.abs(wide(array)) < np.finfo(dtype.working.dtype).tiny
+    if not (is_tiny & (array != 0)).any():  # a copy in another layout would be summed otherwise
+        return array
     return np.where(is_tiny, wide(array) * 0, wide(array)).astype(array.dtype)
 
 
