@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -17,6 +18,14 @@ def pytest_collection_modifyitems(items):
         return is_marked or item.path.stem in ("test_artifacts", "test_docs", "test_targets")
 
     items.sort(key=may_use_vulkan)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Tests of large graphs would spend most of their time walking what earlier modules keep."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

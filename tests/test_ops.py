@@ -19,13 +19,17 @@ NEED_F64 = {"round to tens"}
 def spread_over(*targets):
     """f32 goes to every target. The other types take turns, unless EVERY_TARGET is set."""
     families, dtypes = (list(dict.fromkeys(column)) for column in zip(*GROUPS, strict=True))
+
+    def chosen(family, dtype):
+        if dtype is kl.f32 or "EVERY_TARGET" in os.environ:
+            return targets
+        able = [target for target in targets if dtype not in find_target(target).lacks] or targets
+        return [able[(families.index(family) + dtypes.index(dtype)) % len(able)]]
+
     return [
-        (family, dtype, target)
+        pytest.param(family, dtype, target, marks=[needs_vulkan] * (target == "vulkan"))
         for family, dtype in GROUPS
-        for turn, target in enumerate(targets)
-        if (families.index(family) + dtypes.index(dtype)) % len(targets) == turn
-        or dtype is kl.f32
-        or "EVERY_TARGET" in os.environ
+        for target in chosen(family, dtype)
     ]
 
 
@@ -55,8 +59,7 @@ def test_every_path_matches_the_independent_expectation(family, dtype):
     assert report.passed, report
 
 
-@pytest.mark.parametrize("target", ["vmvx", pytest.param("vulkan", marks=needs_vulkan)])
-@pytest.mark.parametrize(("family", "dtype"), GROUPS, ids=str)
+@pytest.mark.parametrize(("family", "dtype", "target"), spread_over("vmvx", "vulkan"), ids=str)
 def test_other_targets_match_it_too(family, dtype, target):
     members = cases.supported(GROUPS[family, dtype], dtype, target)
     if dtype is not kl.f64 and dtype not in find_target(target).lacks:
