@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -18,14 +17,6 @@ def pytest_collection_modifyitems(items):
         return is_marked or item.path.stem in ("test_artifacts", "test_docs", "test_targets")
 
     items.sort(key=may_use_vulkan)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def short_collections():
-    """Tests of large graphs would spend most of their time walking what earlier modules keep."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
