@@ -1,8 +1,12 @@
+import os
 import re
 import runpy
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
+from traitlets.config import Config
 
 from knok_lab.language.ops import OPS
 
@@ -25,3 +29,14 @@ def test_examples_run_and_links_resolve(page, notebook, tmp_path, monkeypatch):
     notebook.run("import knok_lab as kl")
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         notebook.run(example)
+
+
+def test_the_hubs_settings_copy_the_lessons_and_then_start_the_server(tmp_path):
+    page = (ROOT / "docs/install.md").read_text(encoding="utf-8")
+    exec(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], {"c": (config := Config())})
+    (server := tmp_path / "jupyterhub-singleuser").write_text('#!/bin/sh\necho "$@"')
+    server.chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), sysconfig.get_path("scripts"), os.defpath])
+    command = [*config.Spawner.cmd, "--port=1"]
+    assert subprocess.check_output(command, cwd=tmp_path, env={"PATH": path}) == b"--port=1\n"
+    assert (tmp_path / config.Spawner.default_url.removeprefix("/lab/tree/")).is_file()
