@@ -100,6 +100,7 @@ class Program:
             has_vectors=is_cpu,
             has_own_vectors=is_cpu and target.arch == "x86_64",
         )
+        # The nodes are held, since other programs share their packed weights only while they last.
         self.function, self._captured = hoist_captured(legal)
         target.require_support(self.function)
         arrays = (node.attributes["data"].array for node in self._captured)

@@ -55,13 +55,12 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         x = select(x >= 2.0**63, x - 2.0**64, x) if dtype is u64 else x
         least = (signed := truncation_type(dtype)).limits[0]
         return convert(select(abs(x) < -least, x, least).cast(arith.fptosi, signed), dtype)
-    has_sign = x.dtype is not boolean and not x.dtype.is_unsigned
     if dtype.kind == "float":
         if x.dtype is not boolean and x.dtype.itemsize < 4:
             return convert(convert(x, i32), dtype)
-        return x.cast(arith.sitofp if has_sign else arith.uitofp, dtype)
+        return x.cast(arith.sitofp if x.has_sign else arith.uitofp, dtype)
     if x.dtype is boolean or dtype.itemsize > x.dtype.itemsize:
-        return x.cast(arith.extsi if has_sign else arith.extui, dtype)
+        return x.cast(arith.extsi if x.has_sign else arith.extui, dtype)
     is_narrower = dtype.itemsize < x.dtype.itemsize
     return x.cast(arith.trunci, dtype) if is_narrower else Scalar(x.value, dtype)
 

@@ -1,7 +1,6 @@
 """Reads MLIR that a person wrote: its signature, an outline of its ops, and its linalg form."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,22 +9,26 @@ from iree.compiler import ir
 from iree.compiler.dialects import tensor
 from iree.compiler.passmanager import PassManager
 
+from knok_lab.lowering.locations import node_of
 from knok_lab.lowering.schedules import loop_nest
 from knok_lab.lowering.walking import inside, symbol, within
 
 _INPUT_PIPELINES = {"stablehlo": "stablehlo", "chlo": "stablehlo", "tosa": "tosa"}
 _SETTLING = "canonicalize,resolve-ranked-shaped-type-result-dims,canonicalize"
-_NODE = re.compile(r'"node":(\d+):')
 
 
-def functions(module: Any) -> list[Any]:
+def _functions(module: Any) -> list[Any]:
     found = (op for op in inside(module.operation) if op.name in ("func.func", "util.func"))
     return [op for op in found if len(op.regions[0].blocks)]
 
 
-def is_public(function: Any) -> bool:
+def _is_public(function: Any) -> bool:
     attributes = function.attributes
     return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
+
+
+def entry_of(module: Any) -> Any:
+    return next(filter(_is_public, _functions(module)))
 
 
 def retype(function: Any, results: Sequence[Any]) -> None:
@@ -41,7 +44,7 @@ def _declared(function: Any) -> dict[str, Any]:
     arguments = function.regions[0].blocks[0].arguments
     return {
         "name": symbol(function),
-        "is_public": is_public(function),
+        "is_public": _is_public(function),
         "location": str(function.location),
         "arguments": [(str(own.type), str(own.location)) for own in arguments],
         "results": list(map(str, function.attributes["function_type"].value.results)),
@@ -62,7 +65,7 @@ def list_functions(text: str) -> dict[str, Any]:
         module = ir.Module.parse(text)
     except ir.MLIRError as error:
         return _failure(error)
-    return {"functions": list(map(_declared, functions(module)))}
+    return {"functions": list(map(_declared, _functions(module)))}
 
 
 def _outline(entry: Any) -> dict[str, Any]:
@@ -90,7 +93,7 @@ def _outline(entry: Any) -> dict[str, Any]:
 
 def _fix_shapes(module: Any, shapes: Sequence[Sequence[int]]) -> None:
     """Gives the arguments these shapes, and the results those that follow from them."""
-    entry = next(filter(is_public, functions(module)))
+    entry = entry_of(module)
     block = entry.regions[0].blocks[0]
     for argument, shape in zip(block.arguments, shapes, strict=True):
         with ir.InsertionPoint.at_block_begin(block):
@@ -99,7 +102,7 @@ def _fix_shapes(module: Any, shapes: Sequence[Sequence[int]]) -> None:
         argument.set_type(ir.RankedTensorType.get(list(shape), argument.type.element_type))
     retype(entry, entry.attributes["function_type"].value.results)
     _run(module, _SETTLING)
-    entry = next(filter(is_public, functions(module)))
+    entry = entry_of(module)
     *_, end = inside(entry)
     for place, value in enumerate(end.operands):
         if getattr(value.owner, "name", "") == "tensor.cast" and not value.type.has_static_shape:
@@ -111,32 +114,28 @@ def _flops(module: Any) -> Counter[int]:
     """By node: each loop nest's turns, times the arithmetic in one."""
     counts: Counter[int] = Counter()
     for op in within(module.operation):
-        if (
-            op.name.startswith("linalg.")
-            and len(op.regions)
-            and (node := _NODE.search(str(op.location)))
-        ):
+        if op.name.startswith("linalg.") and len(op.regions):
             steps = sum(step.name.startswith(("arith.", "math.")) for step in inside(op))
-            counts[int(node[1])] += steps * max(0, math.prod(loop_nest(op)[0]))
+            counts[node_of(op)] += steps * max(0, math.prod(loop_nest(op)[0]))
     return counts
 
 
 def read_function(text: str, name: str, shapes: Sequence[Sequence[int]]) -> dict[str, Any]:
     """An outline, the `results`' shapes and the module's linalg `text`; or else an `error`."""
     module, outline = ir.Module.parse(text), {}
-    for function in functions(module):
+    for function in _functions(module):
         visibility = "public" if symbol(function) == name else "private"
         function.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
     try:
         _run(module, "inline{default-pipeline=},symbol-dce")
-        outline = _outline(next(filter(is_public, functions(module))))
+        outline = _outline(entry_of(module))
         dialects = {op.name.partition(".")[0] for op in within(module.operation)}
         for kind in sorted({_INPUT_PIPELINES[own] for own in dialects & _INPUT_PIPELINES.keys()}):
             _run(module, f"iree-{kind}-input-transformation-pipeline")
-        entry = next(filter(is_public, functions(module)))
+        entry = entry_of(module)
         if "?" in str(entry.attributes["function_type"]):
             _fix_shapes(module, shapes)
-            entry = next(filter(is_public, functions(module)))
+            entry = entry_of(module)
     except ir.MLIRError as error:
         return outline | _failure(error)
     return outline | {

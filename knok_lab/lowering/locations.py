@@ -18,6 +18,12 @@ NOWHERE: Place = "", 0, False
 _MARK = re.compile(r'"node":(\d+):(\d+)')
 
 
+def node_of(op: Any) -> int:
+    """The first node that the op's location names, or 0."""
+    node = _MARK.search(str(op.location))
+    return int(node[1]) if node else 0
+
+
 def kernel_of(op: Any) -> int:
     """The one kernel that the op's location names, or 0."""
     named = {int(kernel) for _, kernel in _MARK.findall(str(op.location))}
@@ -26,8 +32,7 @@ def kernel_of(op: Any) -> int:
 
 def mark_kernel(op: Any, number: int) -> None:
     """What IREE derives from a dispatch gets its location, which so far named only one node."""
-    node = _MARK.search(str(op.location))
-    op.location = ir.Location.file("node", int(node[1]) if node else 0, number)
+    op.location = ir.Location.file("node", node_of(op), number)
 
 
 def locate_implied_bodies(root: Any) -> None:

@@ -47,8 +47,7 @@ def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[["Scalar
         operands = self.value, self.like(other).value
         if self.is_float:
             return Scalar(arith.cmpf(arith.CmpFPredicate[on_floats], *operands), boolean)
-        has_sign = self.dtype is not boolean and not self.dtype.is_unsigned
-        predicate = arith.CmpIPredicate[signed if has_sign else unsigned]
+        predicate = arith.CmpIPredicate[signed if self.has_sign else unsigned]
         return Scalar(arith.cmpi(predicate, *operands), boolean)
 
     return compare
@@ -58,6 +57,10 @@ def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[["Scalar
 class Scalar:
     value: Any
     dtype: DType
+
+    @property
+    def has_sign(self) -> bool:
+        return self.dtype is not boolean and not self.dtype.is_unsigned
 
     @property
     def is_float(self) -> bool:

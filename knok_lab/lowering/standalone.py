@@ -8,7 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from knok_lab.ir.types import Array
-from knok_lab.lowering.foreign import functions, is_public, retype
+from knok_lab.lowering.foreign import entry_of, retype
 from knok_lab.lowering.walking import within
 
 _FENCES = ("util.optimization_barrier", "iree_tensor_ext.compute_barrier.start")
@@ -33,7 +33,7 @@ def standalone_text(text: str, name: str, weights: Sequence[Array]) -> str | tup
             op.erase()
         elif op.name.startswith(_IREES_OWN):
             return op.name, str(op.location)
-    entry = next(filter(is_public, functions(module)))
+    entry = entry_of(module)
     entry.attributes["sym_name"] = ir.StringAttr.get(name)
     block = entry.regions[0].blocks[0]
     for array in reversed([array for array in weights if array.size]):
