@@ -4,7 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python>=3.14
+  - nodejs>=26 # builds the view
   - pip
   - pip:
       # conda-forge has no IREE, and its MLIR bindings are too old for IREE's modules.

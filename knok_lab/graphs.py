@@ -32,7 +32,7 @@ from knok_lab.ir.types import Array
 from knok_lab.language.definition import Definition
 from knok_lab.language.signature import Sizes
 from knok_lab.language.tracer import state
-from knok_lab.runtime.calls import bind, writable_arguments, write_back
+from knok_lab.runtime.calls import bind, run_and_write
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import measure
 from knok_lab.runtime.variables import Variable
@@ -102,8 +102,8 @@ class Graph:
                 if is_by_type and kinds == tuple((x.shape, x.dtype) for x in arrays):
                     self._ready[kinds] = instance
             if self._writes:
-                given = writable_arguments(self.definition.signature, args, kwargs)
-                write_back(self.definition.signature, given, results := instance.call(arrays))
+                signature = self.definition.signature
+                results = run_and_write(instance.call, arrays, signature, args, kwargs)
             else:
                 results = instance.call(arrays)
         except KnokError as error:
@@ -150,8 +150,7 @@ class Graph:
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call through the NumPy evaluator, with no compiler."""
         instance, arrays = self._bind(args, kwargs)
-        given = writable_arguments(self.definition.signature, args, kwargs)
-        write_back(self.definition.signature, given, results := instance.reference(arrays))
+        results = run_and_write(instance.reference, arrays, self.definition.signature, args, kwargs)
         return unflatten(instance.function.layout, results)
 
     @without_library_frames

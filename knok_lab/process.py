@@ -1,10 +1,11 @@
 """A child process for native code that may crash, or that would ignore Ctrl-C.
 
-This module imports only the standard library, so that a worker starts quickly.
+This module imports very little, so that a worker starts quickly.
 """
 
 import atexit
 import importlib
+import io
 import os
 import pickle
 import queue
@@ -16,16 +17,19 @@ import traceback
 import weakref
 from typing import IO, Any
 
+from knok_lab.locks import new_lock
+
 _workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
 
 
 class WorkerFailure(Exception):
     """The call raised, or the process died. `log` is what it printed meanwhile."""
 
-    def __init__(self, log: str, exit_code: int | None) -> None:
+    def __init__(self, log: str, exit_code: int | None, raised: str = "") -> None:
         super().__init__(log)
         self.log = log
         self.exit_code = exit_code
+        self.raised = raised  # the name of the exception's class
 
 
 class Worker:
@@ -35,7 +39,7 @@ class Worker:
         self._command = [sys.executable, "-P", "-m", __name__, module, *arguments]
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes]
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self.log = ""  # what the last call printed
         _workers.add(self)
 
@@ -91,7 +95,8 @@ class Worker:
                 raise
             self.log = self._read_log()
             if not succeeded:
-                raise WorkerFailure(self.log + result, None)
+                raised, trace = result
+                raise WorkerFailure(self.log + trace, None, raised)
             return result
 
     def _read_log(self) -> str:
@@ -102,9 +107,9 @@ class Worker:
 
     def _disown(self) -> None:
         """After a fork, the process belongs to the parent."""
-        process, self._process, self._lock = self._process, None, threading.RLock()
-        if process and process.stdin:
-            process.stdin.close()
+        process, self._process = self._process, None
+        if process and isinstance(process.stdin, io.BufferedWriter):
+            process.stdin.raw.close()  # the buffer may be locked, and holds the parent's request
             process.returncode = 0
 
 
@@ -138,8 +143,8 @@ def _serve(module_name: str) -> None:
         function, arguments = pickle.loads(requests.get())
         try:
             reply = True, getattr(module, function)(*arguments)
-        except Exception:
-            reply = False, traceback.format_exc()
+        except Exception as error:
+            reply = False, (type(error).__name__, traceback.format_exc())
         pickle.dump(reply, replies)
         replies.flush()
 

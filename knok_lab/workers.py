@@ -1,7 +1,6 @@
 """The worker processes. Kept apart so that they can be started before anything else is imported."""
 
-import threading
-
+from knok_lab.locks import new_lock
 from knok_lab.process import Worker
 
 _COMPILER = "knok_lab.compiler.service"
@@ -11,7 +10,7 @@ compiler_worker = Worker(_COMPILER)
 layout_worker = Worker("knok_lab.views.layout_service")
 
 _flagged: dict[tuple[str, ...], Worker] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def start_workers() -> None:

@@ -1,11 +1,25 @@
+import ctypes
 import os
+import platform
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from lab import Lab, find_browser, open_browser, start_server
 from traitlets.config import Config
 
+from knok_lab.compiler import program
+from knok_lab.hardware import processor
+from knok_lab.process import Worker
 from knok_lab.workers import compiler_worker
+
+_POISON = "165"
+
+
+def pytest_configure():
+    """glibc overwrites freed memory in every process that the tests start, xdist's among them."""
+    os.environ.setdefault("MALLOC_PERTURB_", _POISON)
+    if platform.libc_ver()[0] == "glibc":  # and in this one, which has read its environment
+        ctypes.CDLL(None).mallopt(-6, int(_POISON))  # M_PERTURB
 
 
 def pytest_collection_modifyitems(items):
@@ -64,6 +78,22 @@ def compiles(monkeypatch):
     jobs, call = [], compiler_worker.call
     monkeypatch.setattr(compiler_worker, "call", lambda *job: jobs.append(job[0]) or call(*job))
     return jobs
+
+
+@pytest.fixture(scope="session")
+def altered_worker():
+    return Worker("altered_compiler")
+
+
+@pytest.fixture
+def any_x86(altered_worker, monkeypatch):
+    """Lets `cpu:avx512` run on a CPU that has only AVX2."""
+    if processor.obstacle("x86_64", ["avx2"]):
+        pytest.skip("this CPU lacks AVX2")
+    if processor.obstacle("x86_64", ["avx512f"]):
+        altered_worker.call("emulate_avx512")
+        monkeypatch.setattr(program, "compiler_worker", altered_worker)
+        monkeypatch.setattr(program, "_toolchain", lambda: "emulated")
 
 
 @pytest.fixture

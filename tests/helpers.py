@@ -14,6 +14,30 @@ needs_vulkan = pytest.mark.skipif(
 )
 
 
+def misaligned(array, offset=4):
+    memory = np.zeros(array.nbytes + 128, np.uint8)
+    start = -memory.ctypes.data % 64 + offset
+    view = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    view[...] = array
+    return view
+
+
+# The same values, as they may lie in memory.
+LAYOUTS = {
+    "plain": np.array,
+    "column-major": lambda x: np.array(x, order="F"),
+    "column of a table": lambda x: np.stack([x, x], -1)[..., 1],
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
+    "misaligned": lambda x: misaligned(x, x.itemsize),
+    "off the cache line": lambda x: misaligned(x, 16),
+}
+
+
+def program_of(graph):
+    return graph.with_inputs((), {})[0].program
+
+
 def type_of(array):
     return as_dtype(array.dtype)[array.shape]
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from helpers import LAYOUTS
 
 import knok_lab as kl
 from knok_lab.frontends.cell import run_cell
@@ -55,16 +56,40 @@ _STEPS = (
     "(abs({x}) > 1).astype(u8).astype(i16).cumsum({axis}, dtype=i8).astype({x}.dtype) * {x}",
 )
 
+# Openings that reach the CPU's tuned paths. {t} is a number of rows, {d} a depth and {n} a width.
+MOTIFS = {
+    "wide product": (("{t}, {d}", "{d}, {n}", "{n}"), "a @ b / {d} ** 0.5 + c"),
+    "wide product of a reshape": (
+        ("{t}, {h}, {d} // {h}", "{n}, {d}", "{t}, {n}"),
+        "softmax(a).reshape({t}, {d}) @ b.T",
+    ),
+    "attention after a reshape": (
+        ("{t}, {d}", "{d}, 1536", "{t}, {t}"),
+        "attention(*(a @ b / {d} ** 0.5).reshape(-1, 3, {h}, 512 // {h}).transpose(1, 2, 0, 3))",
+    ),
+    "packed weights": (
+        ("{t}, {d}", "{t}, 512", "512"),
+        "relu(a @ weights({d}, 512) + weights(512)) * c + b",
+    ),
+    "threads": (("{t}, {n}", "{t}, {n}", "{n}"), "layer_norm(sin(a) * tanh(b) + c)"),
+}
+_MOTIF_SIZES = {
+    "t": range(64, 145),
+    "d": (64, 72, 96, 128, 200),
+    "n": (1024, 1025, 1040, 1087, 1152),
+    "h": (2, 4, 8),
+}
+
 
 def weights(*shape):
     return np.random.default_rng(0).normal(size=shape) / math.sqrt(shape[0] or 1)
 
 
-def build(source):
-    return run_cell(source, {"weights": weights}, "cpu").entry(None)
+def build(source, target="cpu"):
+    return run_cell(source, {"weights": weights}, target).entry(None)
 
 
-def _result_shape(expression, shapes, dtype):
+def _result_shape(expression, shapes, dtype, most_elements):
     """None if the step does not fit its operands."""
     parameters = "".join(f"{name}: {dtype[shape]}, " for name, shape in shapes.items())
     try:
@@ -72,17 +97,34 @@ def _result_shape(expression, shapes, dtype):
         result = graph.ir.results[0].type
     except kl.KnokError:
         return None
-    return result.shape if 0 < result.size <= _MOST_ELEMENTS else None
+    return result.shape if 0 < result.size <= most_elements else None
 
 
-def random_source(random, dtype, most_steps=10):
+def _small_shapes(random):
     sizes = [random.choice(_SIZES) for _ in range(random.randint(1, 3))]
     shapes = {}
     for name in "abc":
         shape = [random.choice(sizes) for _ in range(random.choice((1, 2, 2, 2, 3)))]
         shapes[name] = tuple(shape[math.prod(shape) > _MOST_ELEMENTS :])
+    return shapes
+
+
+def _opening(random, motif):
+    """The parameters' shapes, and the first step."""
+    sizes = {name: random.choice(choices) for name, choices in _MOTIF_SIZES.items()}
+    shapes, step = MOTIFS[motif]
+    evaluated = (eval(f"({shape},)".format(**sizes)) for shape in shapes)
+    return dict(zip("abc", evaluated, strict=True)), step.format(**sizes)
+
+
+def random_source(random, dtype, motif=None, most_steps=10):
+    shapes, opening = _opening(random, motif) if motif else (_small_shapes(random), None)
+    most_elements = 3 * _MOST_ELEMENTS if motif else _MOST_ELEMENTS
     parameters = "".join(f"{name}: {dtype[shape]}, " for name, shape in shapes.items())
     lines = [f"def random({parameters}ids: i32[6]):"]
+    if opening:
+        shapes["v1"] = _result_shape(opening, shapes, dtype, most_elements)
+        lines.append(f"    v1 = {opening}")
     steps = random.randint(2, most_steps)
     for _ in range(4 * steps):
         names = list(shapes)
@@ -90,7 +132,7 @@ def random_source(random, dtype, most_steps=10):
         axis, other = (random.randrange(len(shapes[x]) or 1) for _ in range(2))
         size = (shapes[x] or (1,))[axis]
         step = random.choice(_STEPS).format(x=x, y=y, axis=axis, other=other, size=size)
-        shape = _result_shape(step, shapes, dtype) if len(lines) <= steps else None
+        shape = _result_shape(step, shapes, dtype, most_elements) if len(lines) <= steps else None
         if shape is not None:
             shapes[f"v{len(lines)}"] = shape
             lines.append(f"    v{len(lines)} = {step}")
@@ -98,6 +140,8 @@ def random_source(random, dtype, most_steps=10):
         list(shapes)[-1],
         *(random.choice(list(shapes)) for _ in range(random.randint(0, 3))),
     ]
+    if opening and "v1" not in results:
+        results.append("v1")
     return "\n".join([*lines, f"    return {', '.join(results)}"])
 
 
@@ -108,7 +152,9 @@ def with_gradient(source):
     return f"{head}return {loss}\nboth = value_and_grad(random, wrt=(0, 1, 2))"
 
 
-def arguments_for(graph):
+def arguments_for(graph, random):
+    """Each in a layout of its own."""
     *floats, _ = (value.type for value in graph.ir.parameters)
     arrays = [kl.inputs.normal(t.shape, dtype=t.dtype, seed=n) for n, t in enumerate(floats)]
-    return [*arrays, np.array([5, -3, 0, 77, 5, 2], np.int32)]
+    arrays.append(np.array([5, -3, 0, 77, 5, 2], np.int32))
+    return [random.choice(list(LAYOUTS.values()))(array) for array in arrays]

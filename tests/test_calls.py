@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import normal
+from helpers import misaligned, normal
 
 import knok_lab as kl
 from knok_lab import f32, i32
@@ -30,14 +30,6 @@ def threaded(x: f32[256, 256]):
 class OnlyDLPack:
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
-
-
-def misaligned(array, offset):
-    memory = np.zeros(array.nbytes + 128, np.uint8)
-    start = -memory.ctypes.data % 64 + offset
-    view = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    view[...] = array
-    return view
 
 
 X = np.arange(128, dtype=np.float32).reshape(8, 16)

@@ -1,38 +1,63 @@
-"""EXAMPLES=5000 searches for longer, and with other graphs each time."""
+"""SEEDS=1000:6000 searches for longer. TARGETS=vmvx,vulkan searches on other targets."""
 
 import os
+import random
+from dataclasses import replace
 
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
-from random_graphs import arguments_for, build, random_source, with_gradient
+import pytest
+from random_graphs import MOTIFS, arguments_for, build, random_source, with_gradient
 
 import knok_lab as kl
+from knok_lab.analysis.check import check
+from knok_lab.compiler.targets import find_target
+from knok_lab.compiler.tuning import Choices
+from knok_lab.hardware import processor
 
-SEARCH = settings(
-    max_examples=int(os.environ.get("EXAMPLES", 60)),
-    derandomize="EXAMPLES" not in os.environ,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-TYPES = st.sampled_from([kl.f32, kl.f32, kl.f32, kl.f64, kl.f16, kl.bf16])
-SOURCES = st.builds(random_source, st.randoms(use_true_random=True), TYPES)
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:72").split(":")))
+IS_X86 = processor.family() == "x86_64"
+INSTRUCTION_SETS = "cpu,cpu:avx512,cpu:avx2,cpu:avx512,cpu:x86-64" if IS_X86 else "cpu"
+TARGETS = os.environ.get("TARGETS", INSTRUCTION_SETS).split(",")
+TYPES = kl.f32, kl.f32, kl.f32, kl.f64, kl.f16, kl.bf16
 
 
-@SEARCH
-@given(SOURCES)
-def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(source):
-    graph = build(source)
-    arguments = arguments_for(graph)
+def require_agreement(source, target, generator, choices=None):
+    graph = build(source, target)
+    instance, arguments = graph.with_inputs(arguments_for(graph, generator), {})
+    instance = replace(instance, choices=choices)
     before = [array.tobytes() for array in arguments]
-    report = graph.check(*arguments)
-    assert report.passed, f"{source}\n{report}"
+    context = f"on {target}, {instance.program.choices}:\n{source}"
+    print(context)
+    report = check(instance, arguments)
+    assert not report.mismatches, report
+    assert not instance.program.module.unfused, "it took a second compile"
     assert [array.tobytes() for array in arguments] == before
+    return instance
 
 
-@settings(SEARCH, max_examples=SEARCH.max_examples // 3)
-@given(SOURCES)
-def test_gradient_graphs_agree_too(source):
-    graph = build(with_gradient(source))
-    report = graph.check(*arguments_for(graph))
-    assert report.passed, f"{source}\n{report}"
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, request):
+    """A quarter are gradients, a quarter open with a motif, and a quarter are as `tune` tries."""
+    generator, target = random.Random(seed), TARGETS[seed % len(TARGETS)]
+    if target.startswith("cpu:"):
+        request.getfixturevalue("any_x86")
+    dtype = generator.choice([dtype for dtype in TYPES if dtype not in find_target(target).lacks])
+    has_motif, is_gradient, is_tuned = (generator.random() < 0.25 for _ in range(3))
+    motif = generator.choice(list(MOTIFS)) if has_motif else None
+    source = random_source(generator, dtype, motif)
+    choices = Choices(*(generator.random() < 0.6 for _ in range(3))) if is_tuned else None
+    require_agreement(with_gradient(source) if is_gradient else source, target, generator, choices)
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", ["cpu:avx2", "cpu:avx512"])
+@pytest.mark.parametrize("motif", MOTIFS)
+def test_each_motif_reaches_its_tuned_path(motif, target):
+    generator = random.Random(f"{motif} {target}")
+    source = random_source(generator, kl.f32, motif, most_steps=2)
+    instance = require_agreement(source, target, generator)
+    if motif == "threads":
+        assert instance.driver == "local-task"
+    elif motif == "packed weights":
+        assert "panel_conv" in [node.op for node in instance.program.nodes]
+    else:
+        assert "mmt4d" in instance.program.text("executable-configurations")

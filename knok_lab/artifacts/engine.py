@@ -1,6 +1,5 @@
 """Runs artifacts."""
 
-import threading
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +13,8 @@ from knok_lab.ir.errors import (
     without_library_frames,
 )
 from knok_lab.ir.nodes import unflatten
-from knok_lab.runtime.calls import bind, load, writable_arguments, write_back
+from knok_lab.locks import new_lock
+from knok_lab.runtime.calls import bind, load, run_and_write
 
 if TYPE_CHECKING:
     from knok_lab.runtime.executable import Executable
@@ -31,7 +31,7 @@ class Engine:
         if self.driver_name not in _DRIVERS:
             raise unknown_choice("driver", driver, _DRIVERS)
         self._loaded: WeakKeyDictionary[Artifact, Executable] = WeakKeyDictionary()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __repr__(self) -> str:
         return f"<Engine {self.driver_name}>"
@@ -61,6 +61,5 @@ class Engine:
         """Call the artifact's variant for this driver, as its graph would be called."""
         executable, signature = self.executable(artifact), artifact.signature
         arrays, _ = bind(signature, args, kwargs)
-        given = writable_arguments(signature, args, kwargs)
-        write_back(signature, given, results := executable(arrays))
+        results = run_and_write(executable, arrays, signature, args, kwargs)
         return unflatten(artifact.layout, results)

@@ -152,6 +152,11 @@ class Job:
             card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
         card.mlir = self.instance.program.text("input")
         module = self.instance.program.module
+        if module.unfused:
+            card.notes.append(
+                f"IREE could not compile the graph as it first fused it, so {len(module.unfused)} "
+                "of its ops have kernels of their own."
+            )
         cached = " (from the cache)" if module.was_cached else ""
         card.steps.append(("compile", format_seconds(module.seconds) + cached))
 

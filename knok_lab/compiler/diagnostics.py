@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Sequence
 
-from knok_lab.ir.errors import CompileError, KnokError, OptionError
+from knok_lab.ir.errors import CompileError, IreeFailure, KnokError, OptionError
 from knok_lab.ir.nodes import Node
 from knok_lab.process import WorkerFailure
 
@@ -19,6 +19,11 @@ def blamed_nodes(log: str) -> set[int]:
 def reports_error(log: str) -> bool:
     """IREE reports a malformed pass pipeline, and then carries on without it."""
     return bool(re.search(r"^(?!.*warning:).*\berror:", log, re.MULTILINE | re.IGNORECASE))
+
+
+def is_irees_failure(failure: WorkerFailure) -> bool:
+    """Whether IREE refused the module or crashed, as opposed to our own code raising."""
+    return failure.raised in ("", IreeFailure.__name__)
 
 
 def explain(failure: WorkerFailure, name: str, target: str, nodes: Sequence[Node]) -> KnokError:
@@ -39,6 +44,9 @@ def explain(failure: WorkerFailure, name: str, target: str, nodes: Sequence[Node
     path = nodes[int(place[1]) - 1].origin.path if place else ()
     reason = cause.partition("error: ")[2] or cause
     title = f"IREE could not compile {name} for {target}"
+    if not is_irees_failure(failure):
+        title = f"a fault in knok-lab stopped the compile of {name} for {target}"
+        reason = next((line for line in lines[::-1] if failure.raised in line), reason)
     if failure.exit_code is not None:
         how = signal.strsignal(-failure.exit_code) if failure.exit_code < 0 else None
         title = f"the compiler crashed on {name} ({how or 'it exited'})"

@@ -8,7 +8,8 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.api import Output, Session, Source, ctypes_dl
 
-from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, StageText, position
+from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, StageText, position
+from knok_lab.ir.errors import IreeFailure
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.lowering.dispatches import survey
@@ -16,6 +17,7 @@ from knok_lab.lowering.kernels import cpu_features, require_sound
 from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
 from knok_lab.lowering.module import build_module, fit_to_arrays
 from knok_lab.lowering.schedules import schedule
+from knok_lab.lowering.spirv import forbid_reordering
 from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vectors.replace import vectorize
 
@@ -66,7 +68,7 @@ class Pipeline:
             _set_last_phase(invocation._inv_p, last.encode())
             source = Source.wrap_buffer(session, self.serialized())
             if not (invocation.parse_source(source) and invocation.execute()):
-                raise RuntimeError("IREE could not compile the module")
+                raise IreeFailure("IREE could not compile the module")
             write = (
                 invocation.output_vm_bytecode if last == "end" else invocation.output_ir_bytecode
             )
@@ -81,6 +83,15 @@ class Pipeline:
         elif self.stage == CONFIGURED:
             locate_implied_bodies(self.module.operation)
             self.report |= schedule(self.module) | {"features": cpu_features(self.module)}
+        elif self.stage == GENERATED and self.options.is_spirv:
+            forbid_reordering(self.module)
+
+    @property
+    def _stops(self) -> tuple[str, ...]:
+        """The stages after which we have work to do."""
+        if self.options.is_spirv:
+            return DISPATCHED, CONFIGURED, GENERATED
+        return DISPATCHED, CONFIGURED
 
     def tune(self) -> None:
         """Our own code for the CPU kernels that it fits, and our tile sizes for others."""
@@ -89,10 +100,11 @@ class Pipeline:
         if self.options.vectorizes:
             for name, own in vectorize(self.module, self.report["features"]).items():
                 self.report["codes"][name] |= own
+        self.module.operation.verify()  # or else a fault of ours would pass for IREE's
 
     def advance(self, goal: str, *, tunes: bool = True) -> Any:
         """The module at `goal`, unless it is past that already."""
-        for stop in (DISPATCHED, CONFIGURED, goal):
+        for stop in (*self._stops, goal):
             if position(self.stage) < position(stop) <= position(goal):
                 self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop
                 if stop == CONFIGURED:
@@ -105,5 +117,5 @@ class Pipeline:
 
     def finish(self) -> bytes:
         """IREE's bytecode."""
-        self.advance(CONFIGURED)
+        self.advance(self._stops[-1])
         return self._run_iree("end")

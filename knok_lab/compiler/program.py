@@ -15,11 +15,11 @@ from typing import Any
 from knok_lab.compiler import cache as disk
 from knok_lab.compiler.binary import ENTRY, Binary, RangeCheck
 from knok_lab.compiler.costs import estimated_seconds
-from knok_lab.compiler.diagnostics import blamed_nodes, explain, reports_error
+from knok_lab.compiler.diagnostics import blamed_nodes, explain, is_irees_failure, reports_error
 from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.stages import StageText, position, require_stage
 from knok_lab.compiler.targets import Target
-from knok_lab.compiler.tuning import Choices, choose, flags_for
+from knok_lab.compiler.tuning import Choices, asks_for_packing, choose, flags_for
 from knok_lab.hardware import processor
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
@@ -137,15 +137,15 @@ class Program:
             outputs=tuple(value.type for value in function.results),
             written=len(function.writes),
             checks=dict(enumerate(_range_checks(function), 1)),
-            has_branches=any(node.op == "cond" for node in self.nodes),
+            has_branches=bool(self.edited) or any(node.op == "cond" for node in self.nodes),
             seconds=estimated_seconds(function),
         )
 
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
-        retiles = backend == "llvm-cpu" and len(unfused) < len(self.nodes)
-        retiles &= not (self.edited and self.edited.chooses_tiles)
-        return Options(backend, retiles, frozenset(unfused), self.choices.vectorizes)
+        retiles = backend == "llvm-cpu" and not (self.edited and self.edited.chooses_tiles)
+        packs = asks_for_packing(self.flags)
+        return Options(backend, retiles, frozenset(unfused), self.choices.vectorizes, packs)
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -157,7 +157,8 @@ class Program:
                 break
             except WorkerFailure as failure:
                 error = self.explain(failure)
-                if unfused == everything or isinstance(error, OptionError) or self.edited:
+                is_fusions_fault = is_irees_failure(failure) and not isinstance(error, OptionError)
+                if not is_fusions_fault or unfused == everything or self.edited:
                     raise error from None
                 blamed = blamed_nodes(failure.log) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything

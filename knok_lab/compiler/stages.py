@@ -6,10 +6,11 @@ from knok_lab.ir.errors import unknown_choice
 
 DISPATCHED = "dispatch-creation"  # after it, kernels are numbered
 CONFIGURED = "executable-configurations"  # after it, kernels are checked and retiled
+GENERATED = "executable-targets"  # after it, kernels are in the target's own dialect
 
 STAGES = (
     *("input", "abi", "preprocessing", "global-optimization", DISPATCHED, "flow", "stream"),
-    *("executable-sources", CONFIGURED, "executable-targets", "hal", "vm"),
+    *("executable-sources", CONFIGURED, GENERATED, "hal", "vm"),
 )
 
 

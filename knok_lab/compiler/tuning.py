@@ -12,7 +12,7 @@ from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.printer import digest
 from knok_lab.primitives.terms import summed_terms
 
-_ALWAYS = (
+PORTABLE_FLAGS = (  # those that every target gets
     "--iree-input-type=none",
     "--iree-input-demote-f64-to-f32=false",
     "--iree-opt-level=O3",
@@ -21,7 +21,6 @@ _ALWAYS = (
     "--iree-opt-const-eval=false",
 )
 _PACKING = "--iree-opt-data-tiling"
-PORTABLE_FLAGS = (*_ALWAYS, _PACKING)  # those that are not about the target
 _SMALLEST_PACKED_SIDE = 64
 _WIDEST_UNPACKED = 1024  # a column of such rows no longer stays in the cache
 _LARGEST_UNPACKED = 2**19  # elements of the right operand
@@ -74,8 +73,15 @@ def choose(function: Function, target: Target, extra: Sequence[str]) -> Choices:
     return Choices(packs, True, repays_threads(function))
 
 
+def asks_for_packing(flags: Sequence[str]) -> bool:
+    """Whether one of these turns on IREE's data tiling, which has several flags."""
+    return any(flag.endswith(("data-tiling", "data-tiling=true")) for flag in flags)
+
+
 def flags_for(choices: Choices, target: Target, extra: Sequence[str]) -> tuple[str, ...]:
     """The whole command line. A user's flag replaces ours of the same name."""
-    flags = [*target.flags, *_ALWAYS, *[_PACKING] * choices.packs]
+    flags = [*target.flags, *PORTABLE_FLAGS]
+    if choices.packs:
+        flags.append(_PACKING)
     overridden = {flag.partition("=")[0] for flag in extra}
     return (*(flag for flag in flags if flag.partition("=")[0] not in overridden), *extra)

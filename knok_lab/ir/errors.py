@@ -80,6 +80,13 @@ class CompileError(KnokError):
     """IREE refused the module or crashed on it."""
 
 
+class IreeFailure(Exception):
+    """In the compiler's worker: IREE refused the module, or made a kernel that is known to be wrong.
+
+    Any other exception there is a fault in knok-lab.
+    """
+
+
 class RunError(KnokError):
     """IREE's runtime failed."""
 

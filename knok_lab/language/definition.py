@@ -1,9 +1,9 @@
 """What a graph is before it meets a target: a signature, and IR for each set of sizes."""
 
 import operator
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,6 +16,9 @@ from knok_lab.language.signature import Parameter, Signature, Sizes
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import current, spelling
 from knok_lab.language.writable import overwrite, require_writable
+from knok_lab.locks import new_lock
+
+_being_traced: ContextVar[tuple["Definition", ...]] = ContextVar("being_traced", default=())
 
 
 class Definition:
@@ -34,8 +37,7 @@ class Definition:
         self._make, self._freeze = make, freeze
         self._seconds: dict[Function, float] = {}
         self._functions: dict[tuple[int, ...], Function] = {}
-        self._lock = threading.RLock()
-        self._is_making = False
+        self._lock = new_lock()
 
     def __deepcopy__(self, _: object) -> Self:
         return self
@@ -44,19 +46,16 @@ class Definition:
         self.signature.require_sizes(sizes)
         key = tuple(sizes[name] for name in self.signature.dimensions)
         with self._lock:
-            if self._is_making:
+            if self in _being_traced.get():
                 raise SourceError(
                     f"{self.signature.name} calls itself",
                     "A graph has a fixed size, so it cannot recurse. Use a loop.",
                 )
             if key not in self._functions:
-                self._is_making = True
-                try:
+                with _being_traced.set((*_being_traced.get(), self)):
                     start = time.perf_counter()
                     self._functions[key] = self._make(dict(sizes))
                     self._seconds[self._functions[key]] = time.perf_counter() - start
-                finally:
-                    self._is_making = False
             return self._functions[key]
 
     def seconds(self, sizes: Mapping[str, int]) -> float:

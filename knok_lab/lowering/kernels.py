@@ -6,6 +6,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from knok_lab.ir.errors import IreeFailure
 from knok_lab.lowering.walking import inside
 
 
@@ -35,7 +36,7 @@ def require_sound(module: Any) -> None:
     """IREE would add a constant term only once a vector. It can fold a term to one by itself."""
     for kernel in kernels(module.operation):
         for op in filter(_adds_a_constant, inside(kernel)):
-            raise RuntimeError(f"{op.location}: error: a reduction over a constant is miscompiled")
+            raise IreeFailure(f"{op.location}: error: a reduction over a constant is miscompiled")
 
 
 def cpu_features(module: Any) -> list[str]:

@@ -27,7 +27,8 @@ from knok_lab.lowering.fences import (
 from knok_lab.lowering.locations import locate_implied_bodies
 from knok_lab.lowering.rules import TENSOR_RULES
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
-from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy
+from knok_lab.lowering.spirv import with_hidden_zero
+from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy, packed_apart
 from knok_lab.primitives import PRIMITIVES
 
 _STATUS = TensorType(i32, ())
@@ -126,6 +127,8 @@ class _Emitter:
             is_apart |= self.options.is_spirv and _needs_own_shader(node)
             with ir.Location.file("node", self.numbers[node], 0):
                 operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
+                if self.options.packs and node.op in ("matmul", "conv", "panel_conv"):
+                    operands = list(map(packed_apart, operands))
                 if has_regions and node.op in ("concat", "embed"):
                     operands = list(map(control.placed_apart, operands))
                 if node.op in PRIMITIVES:
@@ -167,6 +170,8 @@ class _Emitter:
     ) -> Lowered:
         if node.op in TENSOR_RULES:
             return TENSOR_RULES[node.op](node.type, *operands, **node.attributes)
+        if self.options.is_spirv and node.op in ("add", "subtract", "multiply", "divide"):
+            operands = list(map(with_hidden_zero, operands))
         reads = [(x, range(x.rank)) for x in operands]
         if node.op == "require_range":
             return self._require_range(node, operands[0])

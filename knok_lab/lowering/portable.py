@@ -175,6 +175,7 @@ def fmod(a: Scalar, b: Scalar) -> Scalar:
     divisor, gap = divisor.maximum(1), high - low
     for _ in range(7):
         step = gap.clamp(0, 39)
-        rest, gap = (rest << step).apply(arith.remui, divisor), gap - step
+        shifted = rest << step  # it stays positive; IREE has no unsigned remainder for SPIR-V
+        rest, gap = shifted - shifted / divisor * divisor, gap - step
     exact = select(abs(a) < abs(b), a, _scaled(_float(rest), low).with_sign_of(a))
     return select((abs(a) < math.inf) & (abs(b) > 0), exact, math.nan)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from iree.compiler import ir
-from iree.compiler.dialects import linalg, tensor
+from iree.compiler.dialects import arith, linalg, scf, tensor
 
 from knok_lab.ir.types import Shape, TensorType, boolean
-from knok_lab.lowering.scalars import Scalar, element_type
+from knok_lab.lowering.scalars import Scalar, element_type, literal
 from knok_lab.lowering.tensors import (
     Lowered,
     each,
@@ -154,6 +154,35 @@ def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape)
     return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
 
 
+def _product(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    """Floats are multiplied one after another, as in NumPy.
+
+    A reduction would share them out among a vector's lanes, and in `[1e3, 1e-3] * 256` one lane
+    would overflow while the next reached 0.
+    """
+    if type.dtype.kind != "float":
+        return _reduce(1, operator.mul, type, x, axes)
+    source, kept = fenced(x.stored()).value, [axis for axis in range(x.rank) if axis not in axes]
+
+    def multiply(total: Scalar, indices: dict[int, Any]) -> Scalar:
+        """`total` times each element along the axes that `indices` lacks."""
+        axis = next((axis for axis in axes if axis not in indices), None)
+        if axis is None:
+            return total * _element(source, [indices[k] for k in range(x.rank)], type)
+        zero, end, one = (arith.constant(ir.IndexType.get(), n) for n in (0, x.type.shape[axis], 1))
+        op = scf.ForOp(zero, end, one, [total.value])
+        with ir.InsertionPoint(op.body):
+            so_far = Scalar(op.inner_iter_args[0], type.dtype)
+            scf.yield_([multiply(so_far, indices | {axis: op.induction_variable}).value])
+        return Scalar(op.result, type.dtype)
+
+    def element() -> Scalar:
+        indices = {axis: loop_index(place) for place, axis in enumerate(kept)}
+        return multiply(literal(1, type.dtype), indices)
+
+    return fenced(each(type, [], element))
+
+
 def _extreme(largest: bool, type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     on_bool = operator.or_ if largest else operator.and_
     on_numbers = Scalar.maximum if largest else Scalar.minimum
@@ -229,7 +258,7 @@ TENSOR_RULES: dict[str, Callable[..., Lowered]] = {
     "scatter": _scatter,
     "windows": _windows,
     "sum": partial(_reduce, 0, operator.add),
-    "prod": partial(_reduce, 1, operator.mul),
+    "prod": _product,
     "max": partial(_extreme, True),
     "min": partial(_extreme, False),
     "cumsum": _cumsum,

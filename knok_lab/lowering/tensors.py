@@ -115,6 +115,15 @@ def fenced(x: Lowered) -> Lowered:
     return Lowered(x.type, iree_tensor_ext.compute_barrier_start(x.built.type, x.built, []))
 
 
+def packed_apart(x: Lowered) -> Lowered:
+    """`x` as the operand of a product, to be packed by a kernel that does nothing else.
+
+    Fused into the kernel that makes `x`, the packing can cross a reshape. It then pads the merged
+    axes once, while the product expects each matrix of a batch to be padded.
+    """
+    return fenced(x)
+
+
 def part(x: Lowered, starts: Shape, shape: Shape, steps: Shape) -> Lowered:
     type = TensorType(x.type.dtype, shape)
     if type == x.type:

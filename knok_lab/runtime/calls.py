@@ -1,6 +1,6 @@
 """A user's call: from their arguments to typed arrays, and from results back into them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,10 +8,13 @@ import numpy as np
 from knok_lab.compiler.binary import Binary
 from knok_lab.ir.errors import ArgumentError
 from knok_lab.language.signature import Parameter, Signature, Sizes
+from knok_lab.locks import new_lock
 from knok_lab.runtime.variables import Variable
 
 if TYPE_CHECKING:
     from knok_lab.runtime.executable import Executable
+
+_UPDATING_ARRAYS = new_lock()  # NumPy's arrays have no lock of their own
 
 
 def load(binary: Binary, driver: str) -> "Executable":
@@ -41,7 +44,7 @@ def _overlap(first: Any, second: Any) -> bool:
     return np.shares_memory(first, second) if are_arrays else first is second
 
 
-def writable_arguments(
+def _writable_arguments(
     signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Sequence[Any]:
     """The caller's own objects, in order, once the written ones are known to be writable."""
@@ -68,10 +71,42 @@ def writable_arguments(
     return args
 
 
-def write_back(signature: Signature, arguments: Sequence[Any], results: Sequence[Any]) -> None:
-    """This comes after the run, so a call that fails has changed nothing."""
-    for place, new in zip(reversed(signature.writes), reversed(results), strict=False):
-        if isinstance(arguments[place], Variable):
-            arguments[place].contents = new
-        else:
-            arguments[place][...] = new
+def _locks_for(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
+    """Every thread takes them in the same order, so that no two wait for each other."""
+    locks = [argument.lock for argument in arguments if type(argument) is Variable]
+    for place in signature.writes:
+        is_array = type(arguments[place]) is not Variable
+        if is_array and signature.parameters[place].annotation.mode == "InOut":
+            locks.append(_UPDATING_ARRAYS)
+    return sorted(locks, key=id)
+
+
+def run_and_write(
+    run: Callable[[Sequence[Any]], list[Any]],
+    arrays: Sequence[Any],
+    signature: Signature,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> list[Any]:
+    """Run on `arrays`, and then update the caller's written arguments.
+
+    A call that fails has changed nothing. Calls that update the same data take turns.
+    """
+    if not signature.writes:
+        return run(arrays)
+    arguments = _writable_arguments(signature, args, kwargs)
+    held = []
+    try:
+        for lock in _locks_for(signature, arguments):
+            lock.acquire()
+            held.append(lock)
+        results = run(arrays)
+        for place, new in zip(reversed(signature.writes), reversed(results), strict=False):
+            if isinstance(arguments[place], Variable):
+                arguments[place].contents = new
+            else:
+                arguments[place][...] = new
+        return results
+    finally:
+        for lock in held:
+            lock.release()

@@ -1,8 +1,8 @@
 """IREE's devices. Each is made once and never freed, since results borrow its memory."""
 
 import ctypes
+import os
 import re
-import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,9 @@ import iree.runtime as iree
 from iree.runtime import _binding
 
 from knok_lab.hardware import gpus
+from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import TensorType
+from knok_lab.locks import new_lock
 
 # Buffers are reused, up to these limits: the largest buffer, the total, and the count.
 _ALLOCATOR = "caching:*=128mib;256mib;256"
@@ -23,10 +25,19 @@ class Device:
     instance: Any
     hal: Any
     module: Any
+    process: int
+
+    def require_own_process(self) -> None:
+        """A GPU's driver has threads, which a forked process lacks and would wait for."""
+        if self.process != os.getpid():
+            raise RunError(
+                "a forked process cannot use the GPU that its parent has opened",
+                'Start it with multiprocessing.get_context("spawn"), or use the target cpu.',
+            )
 
 
 _devices: dict[str, Device] = {}
-_lock = threading.Lock()
+_lock = new_lock()
 
 
 def element_code(type: TensorType) -> int:
@@ -50,7 +61,10 @@ def device_for(driver: str) -> Device:
                 hal = maker.create_device(gpu.device_id)  # GPU drivers have pools of their own
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
-            _devices[driver] = Device(instance, hal, iree.create_hal_module(instance, hal))
+            module = iree.create_hal_module(instance, hal)
+            _devices[driver] = Device(instance, hal, module, os.getpid())
             # One more reference, so that a result can still be read while Python shuts down.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(_devices[driver]))
+        if not driver.startswith("local"):
+            _devices[driver].require_own_process()
         return _devices[driver]

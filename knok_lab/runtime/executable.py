@@ -12,6 +12,7 @@ import numpy as np
 from knok_lab.compiler.binary import ENTRY, Binary
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array, TensorType, as_dtype, i32
+from knok_lab.locks import lock_that_delays_fork
 from knok_lab.primitives.elementwise import range_error
 from knok_lab.runtime.devices import device_for, element_code, signless
 from knok_lab.runtime.timing import Samples, measure
@@ -21,7 +22,9 @@ _INTERRUPTIBLE_SECONDS = 0.015  # estimated, and a large run can take many times
 _STATUS = TensorType(i32, ())
 _BufferView, _List = iree.HalBufferView, iree.VmVariantList
 
-Sender = Callable[[Any], Any]  # from an argument to IREE's reference to it
+# IREE does not keep lent memory alive, so each reference travels with the memory's owner.
+Sender = Callable[[Any], tuple[Any, Any]]  # from an argument to a reference and its owner
+Inputs = tuple[Any, list[Any]]  # IREE's list of references, and their owners
 Receiver = Callable[[Any], Any]  # from a buffer view to a result
 
 
@@ -47,7 +50,7 @@ class Executable:
     def _load(self) -> None:
         binary = self.binary
         self._process = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = lock_that_delays_fork()
         try:
             self.device = device = device_for(self.driver)
             module = iree.VmModule.copy_buffer(device.instance, binary.bytecode)
@@ -66,21 +69,24 @@ class Executable:
         self._receivers = [self._receiver(type) if type.size else None for type in binary.outputs]
         self._receive_status = self._receiver(_STATUS)
 
-    def _send(self, arguments: Sequence[Any]) -> Any:
-        inputs = _List(len(arguments) + len(self._weights))
+    def _send(self, arguments: Sequence[Any]) -> Inputs:
+        """Keep what this gives until the results have been read: they may be views of it."""
+        references, owners = _List(len(arguments) + len(self._weights)), []
         for place, send in self._senders:
             x = arguments[place]
-            inputs.push_ref(send(x.on(self) if type(x) is Variable else x))
-        for weight in self._weights:
-            inputs.push_ref(weight)
-        return inputs
+            reference, owner = send(x.on(self) if type(x) is Variable else x)
+            references.push_ref(reference)
+            owners.append(owner)
+        for reference, _ in self._weights:
+            references.push_ref(reference)
+        return references, owners
 
-    def _run(self, inputs: Any) -> Any:
+    def _run(self, inputs: Inputs) -> Any:
         """It returns when the device has finished."""
         outputs = _List(len(self._receivers) + 1)
         try:
             with self._lock:
-                self._context.invoke(self._function, inputs, outputs)
+                self._context.invoke(self._function, inputs[0], outputs)
         except (RuntimeError, ValueError, IndexError) as error:
             raise self._failure("run", error) from None
         return outputs
@@ -127,8 +133,11 @@ class Executable:
         reason = "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)
         return RunError(f"IREE could not {verb} {self.binary.name}", reason)
 
-    def _interruptibly(self, run: Callable[[Any], Any], inputs: Any) -> Any:
-        """Native code ignores Ctrl-C, but waiting for it does not. If interrupted, it runs on."""
+    def _interruptibly(self, run: Callable[[Inputs], Any], inputs: Inputs) -> Any:
+        """Run in another thread, since native code ignores Ctrl-C but waiting for it does not.
+
+        If interrupted, that thread runs on. It holds the inputs and the weights until it is done.
+        """
         outcome: Future[Any] = Future()
 
         def settle() -> None:

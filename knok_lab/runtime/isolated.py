@@ -1,7 +1,6 @@
 """Runs a module in a process of its own. MLIR that a person wrote can crash on any call."""
 
 import signal
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import numpy as np
 from knok_lab.compiler.binary import Binary
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array
+from knok_lab.locks import new_lock
 from knok_lab.process import Worker, WorkerFailure
 from knok_lab.runtime.calls import load
 from knok_lab.runtime.timing import Samples
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_PROCESSES = 8
 
 _recent: dict[Worker, None] = {}
-_lock = threading.RLock()
+_lock = new_lock()
 _served: list["Executable"] = []  # in the worker
 
 
@@ -51,7 +51,7 @@ class Isolated:
         self.binary, self.driver, self.entry = binary, driver, ""
         self._worker = Worker(__name__)
         self._loaded_in: int | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         weakref.finalize(self, _forget, self._worker)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:

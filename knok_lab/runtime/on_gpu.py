@@ -41,6 +41,7 @@ class Resident:
         return self.type.dtype.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self.device.require_own_process()
         source = self.view.get_buffer()
         staging = self.device.hal.allocator.allocate_buffer(
             _STAGING, _MAPPABLE, source.byte_length()
@@ -56,6 +57,7 @@ def _copy(device: Device, source: Any, target: Any) -> None:
 
 
 def _upload(device: Device, type: TensorType, given: Any) -> Resident:
+    device.require_own_process()
     if isinstance(given, Resident) and given.device is device:
         return given
     size = _words(type.nbytes)
@@ -72,7 +74,12 @@ class GpuExecutable(Executable):
 
     def _sender(self, type: TensorType) -> Sender:
         device = self.device
-        return lambda given: _upload(device, type, given).view.ref
+
+        def send(given: Any) -> tuple[Any, Resident]:
+            resident = _upload(device, type, given)
+            return resident.view.ref, resident
+
+        return send
 
     def _receiver(self, type: TensorType) -> Receiver:
         device = self.device

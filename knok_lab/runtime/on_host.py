@@ -13,7 +13,7 @@ from knok_lab.compiler.binary import Binary
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.types import Array, TensorType, bf16
 from knok_lab.runtime.devices import element_code
-from knok_lab.runtime.executable import Executable, Receiver, Sender
+from knok_lab.runtime.executable import Executable, Inputs, Receiver, Sender
 
 _ALIGNMENT = 16
 _MEMORY = int(iree.MemoryType.DEVICE_LOCAL) | int(iree.MemoryType.HOST_VISIBLE)
@@ -39,9 +39,11 @@ class HostExecutable(Executable):
         self._is_threaded = self.driver == "local-task"
         super()._load()
 
-    def _run_politely(self, inputs: Any) -> Any:
-        """Woken, this thread would displace one of IREE's, and then spin for up to 4 ms while
-        it waits for that very thread. As a batch thread it displaces none."""
+    def _run_as_batch_thread(self, inputs: Inputs) -> Any:
+        """Run with the scheduling policy under which a thread that wakes displaces no other.
+
+        This thread would displace one of IREE's, and then spin for up to 4 ms waiting for it.
+        """
         try:
             is_ordinary = os.sched_getscheduler(0) == os.SCHED_OTHER
             if is_ordinary:
@@ -62,7 +64,7 @@ class HostExecutable(Executable):
         lend = self.device.hal.allocator.import_host_allocation
         shape, element, has_no_buffer_format = type.shape, element_code(type), type.dtype is bf16
 
-        def send(array: Any) -> Any:
+        def send(array: Any) -> tuple[Any, Array]:
             if has_no_buffer_format:
                 array = array.view(np.uint16)
             try:
@@ -70,7 +72,7 @@ class HostExecutable(Executable):
                     array = aligned_copy(array)
             except (TypeError, ValueError):  # read-only, or not in row-major order
                 array = aligned_copy(array)
-            return _BufferView(lend(array, _MEMORY, _USAGE), shape, element).ref
+            return _BufferView(lend(array, _MEMORY, _USAGE), shape, element).ref, array
 
         return send
 
@@ -82,21 +84,19 @@ class HostExecutable(Executable):
         if self._is_threaded and self._process != os.getpid():
             self._load()
         inputs = self._send(arguments)
-        run = self._run_politely if self._is_threaded and _NO_PRIORITY else self._run
+        run = self._run_as_batch_thread if self._is_threaded and _NO_PRIORITY else self._run
         results = self._receive(self._interruptibly(run, inputs) if self._is_long else run(inputs))
         for place in self._small:
             results[place] = results[place].copy()
         return self._unaliased(results, inputs) if self._may_alias else results
 
-    def _unaliased(self, results: list[Array], inputs: Any) -> list[Array]:
+    def _unaliased(self, results: list[Array], inputs: Inputs) -> list[Array]:
         """IREE returns an argument, or one value twice, without copying.
 
         Without a branch, whether it does is fixed, so one clean call ends the checking.
         """
-        views = (inputs.get_as_object(place, _BufferView) for place in range(len(inputs)))
-        taken = [
-            byte_bounds(view.map().asarray((view.byte_length,), np.dtype("u1"))) for view in views
-        ]
+        lent = [*inputs[1], *(array for _, array in self._weights)]
+        taken = list(map(byte_bounds, lent))
         separate = []
         for array in results:
             low, high = byte_bounds(array)

@@ -8,6 +8,7 @@ from knok_lab.ir.arrays import aligned_copy, as_array, convert
 from knok_lab.ir.errors import ShapeError, SourceError
 from knok_lab.ir.types import Array, TensorType, as_dtype, describe_array, f32
 from knok_lab.language.tracer import state
+from knok_lab.locks import new_lock
 
 
 class Variable:
@@ -16,7 +17,7 @@ class Variable:
     Python's floats become `f32`. A call that writes it swaps in the result's memory.
     """
 
-    __slots__ = ("contents", "dtype", "shape", "type")
+    __slots__ = ("contents", "dtype", "lock", "shape", "type")
 
     def __init__(self, array: Any, dtype: Any = None) -> None:
         given = as_array(array)
@@ -25,12 +26,21 @@ class Variable:
         self.type = TensorType(as_dtype(chosen), given.shape)
         self.shape, self.dtype = given.shape, self.type.dtype.dtype
         self.contents: Any = None  # an array, or a tensor on a GPU
+        self.lock = new_lock()  # held by whatever replaces the contents
         self.write(given)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.read(),)
 
     def on(self, executable: Any) -> Any:
         """The contents, moved for good to where that executable runs."""
-        self.contents = executable.place(self.contents, self.type)
-        return self.contents
+        contents = self.contents
+        placed = executable.place(contents, self.type)
+        if placed is not contents:
+            with self.lock:
+                if self.contents is contents:  # or else another thread has written meanwhile
+                    self.contents = placed
+        return placed
 
     def read(self) -> Array:
         """A copy of the values."""
@@ -41,7 +51,8 @@ class Variable:
         given = convert(array, self.type.dtype)
         if given.shape != self.shape:
             raise ShapeError(f"cannot write {describe_array(given)} to a Variable of {self.type}")
-        self.contents = aligned_copy(given)
+        with self.lock:
+            self.contents = aligned_copy(given)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if state.trace is not None:
@@ -49,6 +60,8 @@ class Variable:
                 "a graph cannot read a Variable from around it",
                 "Make it a parameter, or freeze today's values with .read().",
             )
+        if copy is False:
+            raise ValueError("a Variable cannot be read without a copy. Use .read().")
         return np.asarray(self.read(), dtype)
 
     def __repr__(self) -> str:

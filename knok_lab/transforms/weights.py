@@ -12,6 +12,9 @@ from knok_lab.language.tracer import bind, current
 from knok_lab.transforms.rewriter import Rewriter
 from knok_lab.transforms.simplify import held, known_array
 
+_LARGEST_MERGED_SHIFT = 16  # times the most that the product gives for inputs up to 1
+_WIDEST_MERGED_RATIO = 2**16  # among two shifts and their sum
+
 
 def _per_feature(x: Tensor) -> Array | None:
     """The values along the last axis, if `x` is known, finite, and alike along the others."""
@@ -80,11 +83,26 @@ def fold_scale(x: Tensor) -> Tensor | None:
     return result if bias is None else result + held(bias * scale, x)
 
 
+def _may_round(product: Tensor, first: Array, second: Array) -> bool:
+    """Whether these shifts could be meant to drop digits, as in `(x + 12582912) - 12582912`.
+
+    That takes a shift that dwarfs the product, the other shift, or their sum.
+    """
+    weights = product.operands[1].attributes["data"].array
+    reach = np.abs(weights).reshape(-1, first.size).sum(0, np.float64)
+    sizes = np.abs([first, second, first + second])
+    is_lopsided = sizes.max(0) > _WIDEST_MERGED_RATIO * sizes.min(0)
+    is_large = sizes.max(0) > _LARGEST_MERGED_SHIFT * reach
+    return bool(((first != 0) & (second != 0) & (is_lopsided | is_large)).any())
+
+
 def merge_biases(x: Tensor) -> Tensor | None:
     """Two constant shifts after a product are one."""
     shifted = _split_known(x, "add", "subtract")
     layer = shifted and _layer(shifted[0])
     if not shifted or not layer or layer[1] is None:
+        return None
+    if (product := _product(layer[0])) is None or _may_round(product, layer[1], shifted[1]):
         return None
     total = layer[1] + shifted[1]
     return layer[0] + held(total, x) if _fits(total, total, x) else None

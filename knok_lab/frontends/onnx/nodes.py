@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import onnx
-from onnx import defs, helper
+from onnx import defs, helper, shape_inference
 
 from knok_lab.frontends.onnx.model import NEWEST_OPSET, array_of, domain_of, element_type, opsets_of
 from knok_lab.frontends.onnx.rules import RULES
@@ -103,6 +103,27 @@ class Meaning:
             self.schema.has_function or self.schema.has_context_dependent_function
         )
 
+    def _resolved_node(self) -> Any:
+        """The node, with values in place of the attributes that refer to others."""
+        node = helper.make_node(self.node.op_type, self.inputs, self.outputs)
+        for name, attribute in self.attributes.items():
+            node.attribute.append(attribute)
+            node.attribute[-1].name = name
+        return node
+
+    def output_dtypes(self, types: Sequence[Any]) -> list[DType | None]:
+        """By ONNX's own inference, for inputs of these TypeProtos. None is for one left out."""
+        inputs = {name: type for name, type in zip(self.inputs, types, strict=True) if name}
+        try:
+            inferred = shape_inference.infer_node_outputs(
+                self.schema, self._resolved_node(), inputs
+            )
+        except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise ValueError(error) from None
+        # An op with no inference of its own gives the type of its first input.
+        found = (inferred.get(name, types[0]) if name else None for name in self.outputs)
+        return [None if type is None else element_type(type.tensor_type.elem_type) for type in found]
+
     def body(self, types: Sequence[Any]) -> tuple[Any, Context]:
         """The op's FunctionProto for inputs of these TypeProtos, and the context of its nodes."""
         schema = self.schema
@@ -116,10 +137,7 @@ class Meaning:
         if is_fixed:
             content = schema.get_function_with_opset_version(version)
         else:
-            call = helper.make_node(self.node.op_type, self.inputs, self.outputs)
-            for name, attribute in self.attributes.items():
-                call.attribute.append(attribute)
-                call.attribute[-1].name = name
+            call = self._resolved_node()
             content = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), [own.SerializeToString() for own in types]
             )

@@ -15,6 +15,8 @@ from knok_lab.frontends.onnx.values import Item, as_tensor, type_of
 from knok_lab.ir.errors import KnokError, SourceError
 from knok_lab.ir.nodes import flat
 from knok_lab.ir.source import Origin
+from knok_lab.ir.types import DType
+from knok_lab.language.operands import cast
 from knok_lab.language.sites import describe_exception
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import Trace, current
@@ -118,12 +120,33 @@ def _by_body(meaning: Meaning, given: list[Item | None], origin: Origin) -> list
     return [look_up(scope, inner) if outer else None for inner, outer in pairs]
 
 
+def _by_body_in_f32(
+    meaning: Meaning, given: list[Item | None], origin: Origin
+) -> list[Item | None]:
+    """As our own composites do, an op on 16-bit floats computes in `f32` and rounds once.
+
+    Its steps would otherwise overflow, as the squares in `ReduceL2` do from 256 on.
+    """
+    wide = [None if x is None else _as_type(x, type_of(x).dtype.working) for x in given]
+    dtypes = meaning.output_dtypes(list(map(_type_proto, given)))
+    results = zip(_by_body(meaning, wide, origin), dtypes, strict=False)
+    return [None if x is None or dtype is None else _as_type(x, dtype) for x, dtype in results]
+
+
+def _as_type(item: Item, dtype: DType) -> Item:
+    with np.errstate(over="ignore"):
+        return cast(item, dtype) if isinstance(item, Tensor) else item.astype(dtype.dtype)
+
+
 def _run_node(meaning: Meaning, origin: Origin, scope: Scope) -> Sequence[Item | None]:
     # In an op's body, an input that the caller left out is in the scope as None.
     given = [scope.get(n) if not n or n in scope else look_up(scope, n) for n in meaning.inputs]
     for objection in meaning.objections() if meaning.schema else ():
         raise SourceError(f"{objection} is not supported")
-    return _by_rule(meaning, given, scope) if meaning.rule else _by_body(meaning, given, origin)
+    if meaning.rule:
+        return _by_rule(meaning, given, scope)
+    is_half = any(item is not None and type_of(item).dtype.is_half for item in given)
+    return (_by_body_in_f32 if is_half and meaning.has_body else _by_body)(meaning, given, origin)
 
 
 def run_nodes(

@@ -11,6 +11,8 @@ from knok_lab.language.ops.elementwise import exp, isfinite, log, log1p, sqrt, s
 from knok_lab.language.ops.shapes import padded, sliced
 from knok_lab.language.tensor import Tensor
 
+_SMALLEST_NORMAL_F16 = 2.0**-14
+
 
 def per_channel(values: Tensor, like: Tensor) -> Tensor:
     """One value for each channel, ready to broadcast against a tensor with its channels first."""
@@ -56,8 +58,16 @@ def _einsum(*operands: Tensor, equation: str) -> Tensor:
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
     if not (x.dtype.is_half and x.size):
         return networks.softmax(x, axis)
-    weights = exp(x - reductions.max(x, axis, keepdims=True))  # ONNX rounds after each step
-    return weights / reductions.sum(weights, axis, keepdims=True)
+
+    def rounded(t: Tensor) -> Tensor:
+        """With the digits of `x`'s type, wherever that type can hold it."""
+        narrow = widened(cast(t, x.dtype))
+        return where(isfinite(narrow) & (t >= _SMALLEST_NORMAL_F16), narrow, t)
+
+    # ONNX's expected values round the total and its terms, which moves the last digit.
+    wide = widened(x)
+    weights = exp(wide - stop_gradient(reductions.max(wide, axis, keepdims=True)))
+    return cast(weights / rounded(reductions.sum(rounded(weights), axis, keepdims=True)), x.dtype)
 
 
 def _peak_and_rest(x: Tensor, axes: Axes) -> tuple[Tensor, Tensor]:
