@@ -1,7 +1,6 @@
 """Reads a Python function's signature, and traces its body."""
 
 import ast
-import contextlib
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,7 +18,8 @@ from knok_lab.ir.errors import (
 from knok_lab.ir.nodes import Function, flatten
 from knok_lab.ir.source import Origin, Source, Span
 from knok_lab.ir.types import MAX_RANK, Annotation, DType, boolean
-from knok_lab.language.freezing import freeze, visible_names
+from knok_lab.language.draws import refusing_global_draws
+from knok_lab.language.freezing import Frozen, visible_names
 from knok_lab.language.inputs import Recipe
 from knok_lab.language.mistakes import user_errors
 from knok_lab.language.operands import reshaped, tensor
@@ -59,7 +59,7 @@ class PythonBody:
 
     def __init__(self, function: FunctionType, annotations: Mapping[str, Any]) -> None:
         self.function = function
-        self._is_frozen = False
+        self._frozen: Frozen | None = None
         self._source = Source.of(function.__code__.co_filename)
         self._syntax = self._find_syntax()
         parameters = inspect.signature(function).parameters.values()
@@ -114,13 +114,21 @@ class PythonBody:
 
     def freeze(self) -> None:
         """Fix what the function reads, if it may be traced again for other sizes."""
-        if self.signature.dimensions and not self._is_frozen:
-            with contextlib.suppress(NameError):  # tracing reports it, with its line
-                self.function, self._is_frozen = freeze(self.function), True
+        if self.signature.dimensions and not self._frozen:
+            frozen = Frozen(self.function)
+            self._frozen = frozen if frozen.is_complete else None
 
     def trace(self, sizes: Sizes) -> Function:
-        self.freeze()
-        with user_errors(lambda: visible_names(self.function)), Trace() as trace:
+        with user_errors(lambda: visible_names(self.function)):
+            if not self.signature.dimensions:
+                return self._trace(self.function, sizes)
+            frozen = self._frozen or Frozen(self.function)
+            traced = self._trace(frozen.thaw(), sizes)
+            self._frozen = frozen  # any name that it still lacks was not needed
+            return traced
+
+    def _trace(self, python: FunctionType, sizes: Sizes) -> Function:
+        with Trace() as trace:
             given = {
                 p.name: trace.parameter(p.annotation.sized(sizes), p.name)
                 for p in self.signature.parameters
@@ -131,10 +139,11 @@ class PythonBody:
                 if p.is_written
             }
             handed = given | written
-            returned = self.function(
-                *(x for name, x in handed.items() if name not in self._keywords),
-                **{name: handed[name] for name in self._keywords},
-            )
+            with refusing_global_draws():
+                returned = python(
+                    *(x for name, x in handed.items() if name not in self._keywords),
+                    **{name: handed[name] for name in self._keywords},
+                )
             _name_from_locals(trace)
             trace.origin = Origin("return", self._return_place())
             try:

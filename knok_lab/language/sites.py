@@ -5,6 +5,7 @@ import bisect
 import dis
 import itertools
 import os
+import site
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -18,10 +19,10 @@ _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
 )
-_INSTALLED = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib"))
+_INSTALLED = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
+_INSTALLED += tuple(path + os.sep for path in (*site.getsitepackages(), site.getusersitepackages()))
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME", "STORE_GLOBAL")
-# Python 3.11 may make a call from its PRECALL, so a CALL can follow the running instruction.
-_PADDING = ("EXTENDED_ARG", "NOP", "CALL")
+_PADDING = ("EXTENDED_ARG", "NOP")
 _LONGEST_LABEL = 24
 
 
@@ -30,10 +31,15 @@ def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES)
 
 
+def is_installed(filename: str) -> bool:
+    """Whether the file is ours, Python's or an installed package's, and so not the user's."""
+    return filename.startswith((*_LIBRARIES, *_INSTALLED, "<frozen "))
+
+
 def stored_names(step: dis.Instruction) -> tuple[str, ...]:
     if not step.opname.startswith(_STORES):
         return ()
-    # Python 3.13 fuses a store with the next load or store.
+    # Python fuses a store with the next load or store.
     pair = step.argval if isinstance(step.argval, tuple) else (step.argval,)
     return pair if step.opname == "STORE_FAST_STORE_FAST" else pair[:1]
 
@@ -127,10 +133,12 @@ class Sites:
         entries = []
         entry = error.__traceback__
         while entry is not None:
+            if entry.tb_frame.f_code.co_name == "__annotate__":
+                entries.clear()  # annotations run when they are asked for, which is no call
             if not is_library(entry.tb_frame.f_code.co_filename):
                 entries.append((entry.tb_frame.f_code, entry.tb_lasti))
             entry = entry.tb_next
-        own = [(code, at) for code, at in entries if not code.co_filename.startswith(_INSTALLED)]
+        own = [(code, at) for code, at in entries if not is_installed(code.co_filename)]
         spans: Iterable[Span] = (self._site(code, at)[0] for code, at in reversed(own or entries))
         return tuple(span for span, _ in itertools.groupby(spans))
 

@@ -40,6 +40,10 @@ def _reflected(name: str) -> Callable[["Tensor", Any], "Tensor"]:
     return lambda self, other: OPS[name](other, self)
 
 
+def _augmented(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda self, other: self._updated(name, other)
+
+
 def _spread(name: str) -> Callable[..., "Tensor"]:
     """A method that takes its sizes or axes either as one tuple or one by one."""
 
@@ -67,7 +71,8 @@ def _from_numpy(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
 class Tensor:
     """A value in the graph being traced. It has a type, but no numbers yet."""
 
-    __slots__ = ("depth", "node", "operands", "value")
+    __slots__ = ("base", "depth", "last_read", "node", "operands", "value")
+    is_written = False  # whether it is an Out or InOut parameter
 
     def __init__(
         self,
@@ -81,6 +86,22 @@ class Tensor:
         self.operands = operands
         # How many loop or branch bodies it was made in, or None if no call may write to it.
         self.depth = depth
+        # For `lost_updates.py`: what NumPy would make this a view of, and when an op last read it.
+        self.base: Tensor | None = None
+        self.last_read = 0
+
+    @property
+    def name(self) -> str | None:
+        return self.value.name
+
+    def _updated(self, op: str, other: Any) -> "Tensor":
+        """What `x += e` and the like bind to `x`."""
+        from knok_lab.language.tracer import current  # it imports this module
+
+        new: Tensor = OPS[op](self, other)
+        if (trace := current()).origin is None:  # in the user's code, and not in an op's
+            trace.updates.record(self, new, trace.time)
+        return new
 
     @property
     def type(self) -> TensorType:
@@ -142,6 +163,12 @@ class Tensor:
     __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __iadd__, __isub__ = _augmented("add"), _augmented("subtract")
+    __imul__, __itruediv__ = _augmented("multiply"), _augmented("divide")
+    __ifloordiv__, __imod__ = _augmented("floor_divide"), _augmented("remainder")
+    __ipow__, __imatmul__ = _augmented("power"), _augmented("matmul")
+    __iand__, __ior__ = _augmented("bitwise_and"), _augmented("bitwise_or")
+    __ixor__ = _augmented("bitwise_xor")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar
@@ -13,6 +13,7 @@ from knok_lab.ir.errors import LimitError, SourceError
 from knok_lab.ir.nodes import Function, Layout, Node, Value, flatten, fragment, unflatten
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import Array, TensorType
+from knok_lab.language.lost_updates import Updates
 from knok_lab.language.sites import Sites, operand_texts
 from knok_lab.language.tensor import OPS, Tensor
 from knok_lab.primitives import PRIMITIVES
@@ -49,6 +50,8 @@ class Trace:
         self.depth = 0  # of loop and branch bodies
         self.origin: Origin | None = None  # set while an op runs
         self.arguments: Sequence[Any] = ()  # that op's, as the user passed them
+        self.time = 0  # counts the ops that the user has called, and the bodies that have ended
+        self.updates = Updates()
         self.sites = Sites()
         self.root: FrameType | None = None
         self.body_frame: FrameType | None = None
@@ -109,9 +112,17 @@ class Trace:
         self, name: str, parameters: Sequence[Tensor], results: Sequence[Tensor], layout: Layout
     ) -> Function:
         inputs, outputs = self.values_of(parameters), self.values_of(results)
-        return Function(
-            name, inputs, _without_spare_constants(self.nodes, outputs), outputs, layout
-        )
+        nodes = _without_spare_constants(self.nodes, outputs)
+        function = Function(name, inputs, nodes, outputs, layout)
+        self._note_read(results)
+        self.updates.note_unused(function)
+        self.updates.refuse_lost()
+        return function
+
+    def _note_read(self, arguments: Iterable[Any]) -> None:
+        self.time += 1
+        for tensor in _tensors_in(arguments):
+            tensor.last_read = self.time
 
     def outline(
         self, start: int, name: str, parameters: Sequence[Tensor], results: Sequence[Tensor]
@@ -128,6 +139,8 @@ class Trace:
         free = tuple(v for v in fragment(name, nodes, outputs).parameters if v not in inner)
         body = Function(name, inputs + free, nodes, outputs)
         self.size -= body.size
+        self._note_read(results)
+        self.updates.note_unused(body)
         for value in inner:
             del self.tensors[value]
         return body, [self.tensors[value] for value in free]
@@ -141,12 +154,16 @@ class Trace:
             path = (replace(path[0], call_name=call_name), *path[1:])
         origin = self.origin = Origin(name, path)
         self.arguments = args
+        self._note_read((*args, *kwargs.values()))
         try:
             result = function(*args, **kwargs)
         finally:
             self.origin, self.arguments = None, ()
         handed: list[Tensor] = []
         result = _hand_over(result, None if name in _VIEWS else self.depth, handed)
+        if name in _VIEWS and args and isinstance(args[0], Tensor):
+            for view in handed:
+                view.base = args[0]
         if len(handed) == len(targets):
             for tensor, target in zip(handed, targets, strict=True):
                 if tensor.node and tensor.node.origin is origin:
@@ -207,11 +224,16 @@ def spelling(operand: Any) -> str | None:
     return operand.value.name if isinstance(operand, Tensor) else None
 
 
-def holds_tensor(items: Any) -> bool:
+def _tensors_in(items: Iterable[Any]) -> Iterator[Tensor]:
     for item in items:
-        if isinstance(item, Tensor) or (type(item) in (tuple, list) and holds_tensor(item)):
-            return True
-    return False
+        if isinstance(item, Tensor):
+            yield item
+        elif type(item) in (tuple, list):
+            yield from _tensors_in(item)
+
+
+def holds_tensor(items: Any) -> bool:
+    return next(_tensors_in(items), None) is not None
 
 
 def _evaluate_now(name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import dis
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from types import CodeType
 from typing import Any
 
@@ -20,24 +20,21 @@ from knok_lab.language.tensor import OPS, Tensor
 from knok_lab.language.tracer import current, holds_tensor
 
 
-def _in_place(name: str) -> Callable[["Writable", Any], "Writable"]:
-    def update(self: "Writable", other: Any) -> "Writable":
-        self[...] = OPS[name](self, other)
-        return self
-
-    return update
-
-
 class Writable(Tensor):
     """Reads as the value last written. Each write adds nodes that make the next value."""
 
     __slots__ = ("_latest", "_parameter", "_type", "_unwritten")
+    is_written = True
 
     def __init__(self, start: Tensor, parameter: Parameter) -> None:
         self._latest, self._parameter, self._type = start, parameter, start.type
         # True for all elements, False for none, or a mask
         self._unwritten: Array | bool = parameter.annotation.mode == "Out"
-        self.depth = 0
+        self.depth, self.base, self.last_read = 0, None, 0
+
+    @property
+    def name(self) -> str:
+        return self._parameter.name
 
     def _read(self) -> Tensor:
         if self._unwritten is not False:
@@ -67,7 +64,9 @@ class Writable(Tensor):
     def __getitem__(self, key: Any) -> Tensor:
         mask = self._unwritten
         is_ready = isinstance(mask, np.ndarray) and not holds_tensor([key]) and not mask[key].any()
-        return index(self._latest if is_ready else self, key)
+        part = index(self._latest if is_ready else self, key)
+        part.base = self
+        return part
 
     def __setitem__(self, key: Any, values: Any) -> None:
         _require_own_body(self, self._parameter.name)
@@ -77,17 +76,16 @@ class Writable(Tensor):
             start = current().as_user_op("write", constant, (False, self.dtype, self.shape), {})
         updated = index_set(start, key, values)
         self.set(updated)
+        if type(values) is Tensor:
+            current().updates.forget(values)
         if mask is not False and key is not ...:
             left = mask if isinstance(mask, np.ndarray) else np.ones(self.shape, bool)
             left[key] = False
             self._unwritten = left if left.any() else False
 
-    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
-    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
-    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
-    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
-    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
-    __ixor__ = _in_place("bitwise_xor")
+    def _updated(self, op: str, other: Any) -> "Writable":
+        self[...] = OPS[op](self, other)
+        return self
 
     def set(self, new: Tensor) -> None:
         self._latest, self._unwritten = new, False
