@@ -85,6 +85,52 @@ def test_the_fault_is_found_in_a_long_chain(miscompile):
     assert g.check().faults[0].op == "cos"
 
 
+def chaos(last, steps=400):
+    w = normal(64, 64) / 2
+
+    def iterate(h):
+        for _ in range(steps):
+            h = kl.tanh(h @ w)
+        return last(h)
+
+    return graph_for(iterate, normal(8, 64))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [lambda h: h, lambda h: h * 1e-9, lambda h: h.argmax(1), lambda h: h > 0],
+    ids=["itself", "scaled down", "argmax", "signs"],
+)
+def test_a_tolerance_that_anything_would_pass_is_inconclusive(miscompile, last):
+    miscompile("matmul", lambda x: np.nextafter(x, 0))
+    report = chaos(last).check()
+    assert not report.passed and report.verdict == "check inconclusive" and not report.mismatches
+    assert report.faults[0].node.origin.span.line_text.strip() == "h = kl.tanh(h @ w)"
+    assert 5 < report.faults[0].turn < 400 and "loss of all precision" in repr(report)
+    assert chaos(last, steps=5).check().passed
+
+
+def test_compiled_chaos_in_a_loop_is_inconclusive_on_the_card_too(notebook, capsys):
+    notebook.graph(
+        """def g(h: f32[8, 64], w: f32[64, 64]):
+    return fori_loop(0, 400, lambda i, h: tanh(h @ w), h)""",
+        "",
+    )
+    assert notebook["g"].check().verdict == "check inconclusive"
+    assert "matches" not in capsys.readouterr().out
+
+
+def test_an_argmax_may_differ_at_a_near_tie_and_nowhere_else(miscompile):
+    x = np.float32([[3, 1, 2, np.nextafter(np.float32(3), 0)], [0, 1, 2, 9]])
+    graph = graph_for(lambda x: kl.exp(x).argmax(1), x)
+    miscompile("argmax", lambda _: np.array([3, 3]))
+    report = graph.check(x)
+    assert report.passed and "in 1 of 2 places, each at a near tie" in repr(report)
+    for wrong in ([2, 3], [4, 3], [0, 2]):
+        miscompile("argmax", lambda _, wrong=wrong: np.array(wrong))
+        assert graph.check(x).verdict == "differs from reference"
+
+
 def test_nans_that_agree_pass_and_are_traced_to_their_line():
     @kl.graph
     def g(x: f32[2]):

@@ -9,7 +9,8 @@ import numpy as np
 
 from knok_lab.analysis.comparison import Mismatch, wide
 from knok_lab.analysis.faults import Fault, Runner, first_non_finite, first_wrong
-from knok_lab.analysis.rounding import judge
+from knok_lab.analysis.precision import lost_precision
+from knok_lab.analysis.rounding import Search, Verdict, judge
 from knok_lab.analysis.soundness import first_unsound
 from knok_lab.analysis.values import Values
 from knok_lab.ir.nodes import Function
@@ -30,10 +31,11 @@ class Report:
     faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_finished: bool = True  # False if time ran out with differences still unexplained
+    is_conclusive: bool = True  # False if the graph magnifies rounding until anything would pass
 
     @property
     def passed(self) -> bool:
-        return not self.mismatches
+        return self.is_conclusive and not self.mismatches
 
     def __bool__(self) -> bool:
         return self.passed
@@ -43,8 +45,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        if self.passed:
-            return "matches reference"
+        if not self.mismatches:
+            return "matches reference" if self.is_conclusive else "check inconclusive"
         return "differs from reference" if self.is_finished else "check unfinished"
 
     @property
@@ -105,10 +107,32 @@ def check_results(
             report.notes.append(f"Rounding may explain this. {function.name}.check() will tell.")
         elif not (verdict.passed or report.faults or instance.edited):
             report.faults += filter(None, [first_wrong(function, arguments, run)])
+        if verdict.passed and report.is_conclusive:
+            _note_wide_tolerances(report, function, arguments, verdict)
     _test_rules(report, instance, arguments)
     _note_non_finite(report, function, arguments, expected, is_thorough=budget == math.inf)
     report.notes = list(dict.fromkeys(report.notes))
     return report
+
+
+def _note_wide_tolerances(
+    report: Report, function: Function, arguments: Sequence[Array], verdict: Verdict
+) -> None:
+    for title, result in zip(function.result_titles, verdict.comparisons, strict=True):
+        if loss := lost_precision(function, arguments, result):
+            report.is_conclusive = False
+            report.faults.append(loss)
+            report.notes.append(
+                f"The {title} differs from NumPy's, but rounding alone can change it entirely, "
+                "so a wrong one would pass too. Try f64, or inputs that are magnified less."
+            )
+            return
+        if isinstance(result, Search):
+            span = result.node.origin.span
+            report.notes.append(
+                f"{result.node.op}{f' at {span}' if span else ''} differs from NumPy's in "
+                f"{result.differs.sum()} of {result.differs.size} places, each at a near tie."
+            )
 
 
 def _test_rules(report: Report, instance: Instance, arguments: Sequence[Array]) -> None:
