@@ -13,9 +13,11 @@ from knok_lab.ir.errors import IreeFailure
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.lowering.dispatches import survey
+from knok_lab.lowering.imported.safeguards import safeguard
 from knok_lab.lowering.kernels import cpu_features, require_sound
 from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
 from knok_lab.lowering.module import build_module, fit_to_arrays
+from knok_lab.lowering.old_x86 import replace_library_calls
 from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.spirv import forbid_reordering
 from knok_lab.lowering.tiles import retile
@@ -45,6 +47,7 @@ class Pipeline:
             self.module, self.stage = ir.Module.parse(source.text), source.stage
             if self.stage == "input":
                 fit_to_arrays(self.module, options)
+                safeguard(self.module, options)
         else:
             self.module, self.stage = build_module(source, options), "input"
         self._read()
@@ -109,6 +112,7 @@ class Pipeline:
                 self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop
                 if stop == CONFIGURED:
                     require_sound(self.module)
+                    replace_library_calls(self.module, cpu_features(self.module))
                 if stop == CONFIGURED and tunes and self.options.retiles:
                     self.tune()
                 else:

@@ -144,8 +144,14 @@ class Program:
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
         retiles = backend == "llvm-cpu" and not (self.edited and self.edited.chooses_tiles)
-        packs = asks_for_packing(self.flags)
-        return Options(backend, retiles, frozenset(unfused), self.choices.vectorizes, packs)
+        return Options(
+            backend,
+            retiles,
+            frozenset(unfused),
+            self.choices.vectorizes,
+            packs=asks_for_packing(self.flags),
+            has_f64=f64 not in self.target.lacks,
+        )
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -158,7 +164,7 @@ class Program:
             except WorkerFailure as failure:
                 error = self.explain(failure)
                 is_fusions_fault = is_irees_failure(failure) and not isinstance(error, OptionError)
-                if not is_fusions_fault or unfused == everything or self.edited:
+                if not is_fusions_fault or unfused == everything or self.edited is not self._imported:
                     raise error from None
                 blamed = blamed_nodes(failure.log) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything

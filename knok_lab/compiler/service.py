@@ -22,8 +22,8 @@ from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.lowering.dataflow import dataflow
-from knok_lab.lowering.foreign import list_functions as list_functions
-from knok_lab.lowering.foreign import read_function as read_function
+from knok_lab.lowering.imported.reading import list_functions as list_functions
+from knok_lab.lowering.imported.reading import read_function as read_function
 from knok_lab.lowering.listing import cpu_lines, gpu_lines
 from knok_lab.lowering.locations import line_places, simplify_for_llvm
 from knok_lab.lowering.standalone import standalone_text as standalone_text

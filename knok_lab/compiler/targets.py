@@ -19,6 +19,9 @@ LOCAL_DRIVERS = ("local-task", "local-sync")
 _CPU_NAMES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4", "arm": "neoverse-n1"}
 _ARM_CPUS = ("neoverse", "cortex", "apple", "ampere", "a64fx", "grace")
 _LONGEST_LAVAPIPE_LOOP = 20_000  # it ends a kernel's loops after 65,535 turns, nested ones included
+_F64_FUNCTION = re.compile(  # in imported MLIR
+    r"= (math\.(?!absf|sqrt|rsqrt|floor|ceil|round|trunc|copysign|fma|is)\w+|arith\.remf) .*: f64\b"
+)
 _PTX_LEVELS = (60, 70, 75, 80, 86, 87, 89, 120, 121)  # those that IREE can generate
 
 
@@ -40,6 +43,11 @@ class Target:
         return self.kind.drivers == LOCAL_DRIVERS
 
     def require_support(self, function: Function) -> None:
+        if self.lacks_in_f64 and (found := _F64_FUNCTION.search(function.mlir)):
+            raise TargetError(
+                f"{self.name} cannot compute {found[1]} to the precision of f64",
+                "Use f32, or another target.",
+            )
         for node in function.walk():
             if node.op in self.lacks_in_f64 and node.type.dtype is f64:
                 raise TargetError(

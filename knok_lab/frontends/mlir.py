@@ -25,6 +25,7 @@ _NODE = re.compile(r'"node":([1-9]\d*):')
 _TOKEN = re.compile(
     r'"(?:[^"\\\n]|\\.)*"|//.*|(?:^\s*#[\w.]+ *= *|(?<![\w.@%$]))loc\(|[()]', re.MULTILINE
 )
+_CUSTOM_CALL = re.compile(r'custom_call @"?([\w.$-]+)|call_target_name = "(.*?)"')
 _NAME = re.compile(r"%([\w.$-]+)")
 _EXAMPLE = "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> { ... }"
 
@@ -65,7 +66,14 @@ def _ask(source: Source, job: str, *arguments: Any) -> Mapping[str, Any]:
     if "error" in answer:
         node = _NODE.search(answer["location"])
         location = answer["ops"][int(node[1]) - 1]["at"] if node else answer["location"]
-        raise SourceError(answer["error"][:LONGEST_DIAGNOSTIC], "", _path(source, location))
+        path = _path(source, location)
+        if path and (call := _CUSTOM_CALL.search(path[0].line_text)):
+            raise SourceError(
+                f"IREE cannot compile the custom call {call[1] or call[2]}",
+                "It calls a library outside the module, such as LAPACK. Write it with plain ops.",
+                path,
+            )
+        raise SourceError(answer["error"][:LONGEST_DIAGNOSTIC], "", path)
     return answer
 
 

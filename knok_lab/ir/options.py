@@ -10,6 +10,7 @@ class Options:
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
     vectorizes: bool = True  # if it retiles: whether kernels may get our own vector code
     packs: bool = False  # whether IREE will pack the operands of products
+    has_f64: bool = True
 
     @property
     def is_host(self) -> bool:

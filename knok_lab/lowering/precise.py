@@ -53,7 +53,7 @@ def two_over_pi(width: int = _CHUNK_BITS, count: int = _CHUNKS_FOR_ANY_F64) -> l
     return [bits >> place * width & (1 << width) - 1 for place in range(count)][::-1]
 
 
-def _exact_sum(a: Scalar, b: Scalar) -> Pair:
+def exact_sum(a: Scalar, b: Scalar) -> Pair:
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
@@ -121,17 +121,17 @@ def _log_pair(x: Scalar) -> Pair:
     m = (bits - (k << _FRACTION_BITS)).cast(arith.bitcast, f64)
     exponent = k.cast(arith.sitofp, f64) - select(is_subnormal, x.like(54), 0)
 
-    above, above_error = _exact_sum(m, m.like(1))
+    above, above_error = exact_sum(m, m.like(1))
     s = (m - 1) / above
     s_error = (fma(-s, above, m - 1) - s * above_error) / above
     square = _times((s, s_error), s, s_error)
     cube = _times(square, s, s_error)
     third = _times(cube, *_in_two_floats(Fraction(2, 3)))
     rest = cube[0] * square[0] * polynomial(square[0], [2 / n for n in range(5, 29, 2)])
-    series, series_error = _exact_sum(s + s, third[0])
+    series, series_error = exact_sum(s + s, third[0])
     whole = _times((exponent, x.like(0)), *_LN2)
-    total, error = _exact_sum(whole[0], series)
-    return _exact_sum(total, error + (series_error + 2 * s_error + third[1] + rest + whole[1]))
+    total, error = exact_sum(whole[0], series)
+    return exact_sum(total, error + (series_error + 2 * s_error + third[1] + rest + whole[1]))
 
 
 def with_log_limits(x: Scalar, ordinary: Scalar) -> Scalar:
@@ -157,7 +157,7 @@ def log10(x: Scalar) -> Scalar:
 
 
 def log1p(x: Scalar) -> Scalar:
-    total, error = _exact_sum(x, x.like(1))
+    total, error = exact_sum(x, x.like(1))
     result = with_log_limits(total, _log_pair(total)[0] + error / total)
     return select(x.equals(0), x, result)
 
@@ -189,11 +189,16 @@ def _erfc_coefficients(degree: int) -> list[float]:
     return list(chebyshev.cheb2poly(fit))
 
 
+def scaled_erfc(x: Scalar, degree: int = 24) -> Scalar:
+    """`erfc(x) * exp(x * x)`, for `x` from 1 to 6."""
+    return polynomial(2.4 / x - 1.4, _erfc_coefficients(degree))
+
+
 def erf(x: Scalar, exp: Unary = exp, degree: int = 24) -> Scalar:
     terms = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(degree)]
     near = x * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
     size = abs(x).clamp(1, 6)
-    far = 1 - exp(-(size * size)) * polynomial(2.4 / size - 1.4, _erfc_coefficients(degree))
+    far = 1 - exp(-(size * size)) * scaled_erfc(size, degree)
     return select(abs(x) < 1, near, far.with_sign_of(x))
 
 
@@ -224,7 +229,7 @@ def _reduce_angle(is_single: bool, size: Scalar) -> Pair:
         if is_single:
             fraction = fraction + term
         else:
-            fraction, lost = _exact_sum(fraction, term)
+            fraction, lost = exact_sum(fraction, term)
             error = error + lost
         nearest = fraction.rint()
         turns, fraction = turns + nearest, fraction - nearest

@@ -10,10 +10,11 @@ from knok_lab.frontends.truncation import quotient
 from knok_lab.ir.errors import SourceError
 from knok_lab.ir.types import DType, boolean, f64
 from knok_lab.language.operands import cast, constant, floats, widened
-from knok_lab.language.ops import OPS
-from knok_lab.language.ops.elementwise import clip, exp, expm1, log, log1p, maximum, sqrt, where
+from knok_lab.language.ops import OPS, elementwise
+from knok_lab.language.ops.elementwise import clip, exp, log1p, where
 from knok_lab.language.ops.networks import gelu
 from knok_lab.language.tensor import Tensor
+from knok_lab.primitives.formulas import FORMULAS
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor")},
@@ -37,8 +38,6 @@ _BINARY = {
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
 }
 _FOLDS = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
-_HUGE = 2.0**30  # past this, 1 is nothing beside a square
-_ARCTAN_TERMS = 12  # for f64, up to tan(pi / 16)
 
 
 def _unary(op: Callable[..., Any]) -> Any:
@@ -156,64 +155,5 @@ def _softplus(x: Tensor) -> Tensor:
     return where(x > 0, x, 0) + log1p(exp(where(x > 0, -x, x)))
 
 
-@_formula("Atan")
-def _arctan(x: Tensor) -> Tensor:
-    is_steep = abs(x) > 1
-    t = where(is_steep, -1 / where(is_steep, x, 1), x)
-    for _ in range(2):  # each halves the angle
-        t = t / (1 + sqrt(1 + t * t))
-    series: Any = 0
-    for k in reversed(range(_ARCTAN_TERMS)):
-        series = 4 / (2 * k + 1) - t * t * series
-    quarter = where(x > 0, constant(math.pi / 2, x.dtype), -math.pi / 2)
-    return where(is_steep, quarter + t * series, t * series)
-
-
-@_formula("Asin")
-def _arcsin(x: Tensor) -> Tensor:
-    return 2 * _arctan(x / (1 + sqrt((1 - x) * (1 + x))))
-
-
-@_formula("Acos")
-def _arccos(x: Tensor) -> Tensor:
-    return 2 * _arctan(sqrt((1 - x) / (1 + x)))
-
-
-def _half_exp(x: Tensor) -> Tensor:
-    """`exp(x) / 2`, which overflows no sooner than it must."""
-    root = exp(x / 2)
-    return root / 2 * root
-
-
-@_formula("Sinh")
-def _sinh(x: Tensor) -> Tensor:
-    return where(abs(x) < 1, (expm1(x) - expm1(-x)) / 2, _half_exp(x) - _half_exp(-x))
-
-
-@_formula("Cosh")
-def _cosh(x: Tensor) -> Tensor:
-    return _half_exp(x) + _half_exp(-x)
-
-
-def _odd(of_size: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    value = of_size(where(x < 0, -x, x))
-    return where(x < 0, -value, value)
-
-
-def _or_logarithm(x: Tensor, value: Tensor) -> Tensor:
-    return where(x > _HUGE, log(maximum(x, 1)) + math.log(2), value)
-
-
-@_formula("Asinh")
-def _arcsinh(x: Tensor) -> Tensor:
-    return _odd(lambda a: _or_logarithm(a, log1p(a + a * a / (1 + sqrt(1 + a * a)))), x)
-
-
-@_formula("Acosh")
-def _arccosh(x: Tensor) -> Tensor:
-    return _or_logarithm(x, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
-
-
-@_formula("Atanh")
-def _arctanh(x: Tensor) -> Tensor:
-    return _odd(lambda a: log1p(2 * a / (1 - a)) / 2, x)
+for _name, _function in FORMULAS.items():
+    _formula(_name.capitalize())(functools.partial(_function, elementwise))

@@ -9,6 +9,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import tensor
 from iree.compiler.passmanager import PassManager
 
+from knok_lab.lowering.imported.functions import keep_chlo_whole
+from knok_lab.lowering.imported.indices import clamp_reads, drop_stray_updates
+from knok_lab.lowering.imported.safeguards import UNGUARDED
 from knok_lab.lowering.locations import node_of
 from knok_lab.lowering.schedules import loop_nest
 from knok_lab.lowering.walking import inside, symbol, within
@@ -130,14 +133,23 @@ def read_function(text: str, name: str, shapes: Sequence[Sequence[int]]) -> dict
         _run(module, "inline{default-pipeline=},symbol-dce")
         outline = _outline(entry_of(module))
         dialects = {op.name.partition(".")[0] for op in within(module.operation)}
-        for kind in sorted({_INPUT_PIPELINES[own] for own in dialects & _INPUT_PIPELINES.keys()}):
+        if scatter := drop_stray_updates(module):
+            reason = "a scatter needs fixed sizes, so that it can drop the updates that do not fit"
+            return outline | {"error": reason, "location": str(scatter.location)}
+        keep_chlo_whole(module)
+        kinds = sorted({_INPUT_PIPELINES[name] for name in dialects & _INPUT_PIPELINES.keys()})
+        for kind in kinds:
             _run(module, f"iree-{kind}-input-transformation-pipeline")
+        if kinds:
+            clamp_reads(module)
+        _run(module, "convert-elementwise-to-linalg")
         entry = entry_of(module)
         if "?" in str(entry.attributes["function_type"]):
             _fix_shapes(module, shapes)
             entry = entry_of(module)
     except ir.MLIRError as error:
         return outline | _failure(error)
+    module.operation.attributes[UNGUARDED] = ir.UnitAttr.get()
     return outline | {
         "flops": _flops(module),
         "results": [type.shape for type in entry.attributes["function_type"].value.results],

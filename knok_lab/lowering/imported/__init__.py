@@ -1,0 +1,1 @@
+"""MLIR that others wrote: reading it, and giving it the safeguards of a traced graph."""
