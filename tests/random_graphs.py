@@ -71,7 +71,7 @@ MOTIFS = {
         ("{t}, {d}", "{t}, 512", "512"),
         "relu(a @ weights({d}, 512) + weights(512)) * c + b",
     ),
-    "threads": (("{t}, {n}", "{t}, {n}", "{n}"), "layer_norm(sin(a) * tanh(b) + c)"),
+    "threads": (("2 * {t}, {n}", "2 * {t}, {n}", "{n}"), "layer_norm(sin(a) * tanh(b) + exp(a * c))"),
 }
 _MOTIF_SIZES = {
     "t": range(64, 145),
@@ -119,7 +119,7 @@ def _opening(random, motif):
 
 def random_source(random, dtype, motif=None, most_steps=10):
     shapes, opening = _opening(random, motif) if motif else (_small_shapes(random), None)
-    most_elements = 3 * _MOST_ELEMENTS if motif else _MOST_ELEMENTS
+    most_elements = 4 * _MOST_ELEMENTS if motif else _MOST_ELEMENTS
     parameters = "".join(f"{name}: {dtype[shape]}, " for name, shape in shapes.items())
     lines = [f"def random({parameters}ids: i32[6]):"]
     if opening:

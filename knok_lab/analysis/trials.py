@@ -65,13 +65,23 @@ def _flush(array: Array, dtype: DType) -> Array:
     return np.where(is_tiny, wide(array) * 0, wide(array)).astype(array.dtype)
 
 
+def _product_underflows(node: Node, factors: Array) -> Array:
+    """Where the product so far is subnormal at some point, and so stays 0 from there on."""
+    axes = node.attributes["axes"]
+    rows = np.moveaxis(wide(factors), axes, range(-len(axes), 0)).reshape(*node.type.shape, -1)
+    return np.asarray((np.abs(np.cumprod(rows, -1)) < np.finfo(rows.dtype).tiny).any(-1))
+
+
 def without_subnormals(node: Node, operands: list[Array]) -> Array:
     if PRIMITIVES[node.op].family in ("source", "movement") or node.op == "select":
         return apply_primitive(node, operands)
     flushed = [
         _flush(x, value.type.dtype) for x, value in zip(operands, node.operands, strict=True)
     ]
-    return _flush(apply_primitive(node, flushed), node.type.dtype)
+    result = apply_primitive(node, flushed)
+    if node.op == "prod" and node.type.dtype.kind == "float" and flushed[0].size:
+        result = np.where(_product_underflows(node, flushed[0]), result * 0, result)
+    return _flush(result, node.type.dtype)
 
 
 def without_residues(node: Node, operands: list[Array]) -> Array:

@@ -98,7 +98,7 @@ class Program:
             optimized,
             has_f64=f64 not in target.lacks,
             has_vectors=is_cpu,
-            has_own_vectors=is_cpu and target.arch == "x86_64",
+            has_own_vectors=target.has_own_vectors,
         )
         # The nodes are held, since other programs share their packed weights only while they last.
         self.function, self._captured = hoist_captured(legal)
@@ -148,7 +148,7 @@ class Program:
             backend,
             retiles,
             frozenset(unfused),
-            self.choices.vectorizes,
+            self.choices.vectorizes and self.target.has_own_vectors,
             packs=asks_for_packing(self.flags),
             has_f64=f64 not in self.target.lacks,
         )

@@ -16,7 +16,7 @@ from knok_lab.ir.nodes import Function, Node, Value, scan_parts
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
-from knok_lab.lowering import control
+from knok_lab.lowering import control, failures
 from knok_lab.lowering.elements import element_rules
 from knok_lab.lowering.fences import (
     chain_ends,
@@ -62,6 +62,18 @@ def _needs_own_shader(node: Node) -> bool:
     """In SPIR-V, what is fused with such a node goes through shared memory, and threads race."""
     is_reduction = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "reduction"
     return is_reduction or node.op in ("matmul", "conv", "require_range", "gather", "scatter")
+
+
+def _hazards(function: Function, options: Options) -> set[Value]:
+    """The values that IREE must not fuse with their readers."""
+    found = read_two_ways(function) | chain_ends(function) | transposed_products(function)
+    found |= failures.nested_insertions(function)
+    if options.packs:
+        found |= failures.products_with_two_outputs(function)
+    if options.backend == "llvm-cpu":
+        found |= failures.terms_too_large_for_the_stack(function, options.vectorizes)
+        found |= failures.long_formulas(function)
+    return found
 
 
 class _Emitter:
@@ -119,7 +131,7 @@ class _Emitter:
     def _emit(self, function: Function, arguments: Sequence[Lowered]) -> list[Lowered]:
         values = dict(zip(function.parameters, arguments, strict=True))
         addends = _addends(function, function is not self.entry)
-        hazards = read_two_ways(function) | chain_ends(function) | transposed_products(function)
+        hazards = _hazards(function, self.options)
         has_regions = any(node.op not in PRIMITIVES for node in function.nodes)
         uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
         for node in function.nodes:

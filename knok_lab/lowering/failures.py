@@ -1,0 +1,100 @@
+"""Finds the values at which fusion must stop, since IREE could not generate the fused kernel.
+
+Each gives a compile error if it is left out. `Program` would then try again with the blamed ops
+kept apart, which takes twice as long.
+"""
+
+import math
+from collections import Counter
+
+from knok_lab.ir.nodes import Function, Node, Value
+from knok_lab.primitives import PRIMITIVES
+
+_STACK_BYTES = 32_768  # what IREE allows a CPU kernel
+_ROWS_IN_A_TILE, _COLUMNS_IN_A_TILE = 8, 64  # at most, as IREE tiles a reduction
+_MOST_SEARCHED = 64  # nodes behind a reduction
+_LONG = ("sin", "cos", "tan", "power", "log2", "log10", "remainder", "floor_divide")
+_SHARED_BYTES = 32  # for each term, in a kernel with several shared values
+
+
+def _is_elementwise(node: Node) -> bool:
+    return node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
+
+
+def _fuses(node: Node) -> bool:
+    return _is_elementwise(node) or node.op in ("reshape", "transpose")
+
+
+def products_with_two_outputs(function: Function) -> set[Value]:
+    """Packed products whose kernel would store two values, and unpack one as a huge vector."""
+    # For each value, up to two of the readers that would end its kernel. None is the caller.
+    ends: dict[Value, set[tuple[Value, Node | None]]] = {v: {(v, None)} for v in function.results}
+    for node in reversed(function.nodes):
+        for operand in node.operands:
+            if len(known := ends.setdefault(operand, set())) < 2:
+                known |= ends.get(node.result, set()) if _fuses(node) else {(operand, node)}
+    products = (node.result for node in function.nodes if node.op == "matmul")
+    return {value for value in products if len(ends.get(value, ())) > 1}
+
+
+def nested_insertions(function: Function) -> set[Value]:
+    """IREE merges a pad of a reshape of a pad into one insertion, and mixes up their ranks."""
+    found = set()
+    for node in function.nodes:
+        inner = function.producers.get(node.operands[1]) if node.op == "embed" else None
+        while inner and inner.op in ("reshape", "slice"):
+            inner = function.producers.get(inner.operands[0])
+        if inner and inner.op == "embed":
+            found.add(inner.result)
+    return found
+
+
+def _fused_before(function: Function, reduction: Node) -> list[Node]:
+    """The nodes that could be computed in the reduction's kernel, ahead of it."""
+    found: list[Node] = []
+    pending = list(reduction.operands)
+    while pending and len(found) < _MOST_SEARCHED:
+        node = function.producers.get(pending.pop())
+        if node and node not in found and (_fuses(node) or node.op in ("gather", "reverse")):
+            found.append(node)
+            pending += node.operands if _fuses(node) else ()
+    return found
+
+
+def _may_overflow_the_stack(reduction: Node, bytes_per_term: int) -> bool:
+    shape, axes = reduction.operands[0].type.shape, reduction.attributes["axes"]
+    tile = _ROWS_IN_A_TILE if axes[-1] == len(shape) - 1 else _COLUMNS_IN_A_TILE
+    return bytes_per_term * math.prod(shape[axis] for axis in axes) * tile > _STACK_BYTES
+
+
+def _reductions(function: Function) -> list[Node]:
+    return [node for node in function.nodes if node.op in ("sum", "prod", "max", "min")]
+
+
+def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> set[Value]:
+    """Beside a reduction, IREE keeps a tile of each value that has another reader on the stack.
+
+    Our own vector code for rows does not, so where that applies no fence is needed.
+    """
+    uses = Counter([*function.results, *(v for n in function.nodes for v in set(n.operands))])
+    found = set()
+    for node in _reductions(function):
+        terms, before = node.operands[0], _fused_before(function, node)
+        is_row = node.attributes["axes"] == (len(terms.type.shape) - 1,)
+        moves = [n for n in before if n.op in ("gather", "reverse", "transpose")]
+        shared = sum(n.type.dtype.itemsize for n in before if uses[n.result] > 1)
+        is_ours = has_own_vectors and is_row and not moves
+        if not is_ours and _may_overflow_the_stack(node, shared):
+            found.update([terms, *(move.result for move in moves)])
+    return found
+
+
+def long_formulas(function: Function) -> set[Value]:
+    """Functions of hundreds of steps, beside a long reduction.
+
+    Our vector code would leave that kernel to IREE, which keeps many of its tiles on the stack.
+    """
+    at_risk = (n for n in _reductions(function) if _may_overflow_the_stack(n, _SHARED_BYTES))
+    sizes = {node.operands[0].type.size for node in at_risk}
+    long = (node for node in function.nodes if node.op in _LONG and node.type.size in sizes)
+    return {value for node in long for value in (*node.operands, node.result)}
