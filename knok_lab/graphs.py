@@ -137,7 +137,7 @@ class Graph:
         instance.require_memory("running", input_copies=2)
         return instance, build_inputs(plan, instance.flat)[0]
 
-    def with_definition(self, definition: Definition) -> "Graph":
+    def with_definition(self, definition: Definition) -> Graph:
         return Graph(definition, self._target, self._flags)
 
     @property
@@ -154,13 +154,13 @@ class Graph:
         return unflatten(instance.function.layout, results)
 
     @without_library_frames
-    def to(self, target: str, flags: Sequence[str] | None = None) -> "Graph":
+    def to(self, target: str, flags: Sequence[str] | None = None) -> Graph:
         """The same graph for another target, and with other extra IREE flags if given."""
         flags = self._flags if flags is None else flags
         return Graph(self.definition, find_target(target), flags, self._written, self._rules)
 
     @without_library_frames
-    def specialize(self, /, **sizes: int) -> "Graph":
+    def specialize(self, /, **sizes: int) -> Graph:
         """The graph with these named dimensions fixed."""
         fixed = self.definition.signature.check_sizes(sizes)
         written = self._written and self._written.specialized(fixed)
@@ -168,7 +168,7 @@ class Graph:
         return Graph(definition, self._target, self._flags, written, self._rules)
 
     @without_library_frames
-    def optimize(self, *rules: Rule) -> "Graph":
+    def optimize(self, *rules: Rule) -> Graph:
         """The graph after `rules` and then the built-in rewrites, which every compile applies.
 
         Its `check` compares it with the graph as written, and so tests the rules.
@@ -210,7 +210,10 @@ class Graph:
         self.definition.require_transparent()
         drivers = choose_drivers(targets or [self.target])
         instance = self._instance({})
-        programs = {k: replace(instance, target=v).program for k, v in drivers.items()}
+        programs = {
+            driver: replace(instance, target=target, entry=self.name).program
+            for driver, target in drivers.items()
+        }
         return build_artifact(self.definition.signature, instance.function.layout, programs)
 
     @without_library_frames
@@ -243,7 +246,7 @@ class Graph:
         timing = time_compiled(instance, arrays, budget=0.4)
         if not instance.has_reference:
             return timing
-        return replace(timing, numpy=measure(lambda: instance.reference(arrays), 0.2))
+        return replace(timing, evaluated=measure(lambda: instance.reference(arrays), 0.2))
 
     @without_library_frames
     def profile(self, /, *args: Any, **kwargs: Any) -> ExplainedProfile:

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from knok_lab.locks import new_lock
 
-_workers: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 
 class WorkerFailure(Exception):
@@ -84,7 +84,7 @@ class Worker:
                 process.stdin.write(request)
                 process.stdin.flush()
                 succeeded, result = pickle.load(process.stdout)
-            except (EOFError, OSError, pickle.UnpicklingError):
+            except EOFError, OSError, pickle.UnpicklingError:
                 exit_code = process.wait()
                 failure = WorkerFailure(self._read_log(), exit_code)
                 self.stop()

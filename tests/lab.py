@@ -109,6 +109,15 @@ class Lab:
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
+    def execute(self, code, waits=True):
+        """In the notebook's kernel, from no cell."""
+        script = """async ([code, waits]) => {
+            const { kernel } = jupyterapp.shell.currentWidget.sessionContext.session;
+            const request = kernel.requestExecute({ code }).done;
+            if (waits) await request; else request.catch(() => {});
+        }"""
+        self.page.evaluate(script, [code, waits])
+
     def run_all(self):
         """Until each card's widget has taken the place of its saved form."""
         self.command("notebook:run-all-cells")

@@ -71,7 +71,10 @@ MOTIFS = {
         ("{t}, {d}", "{t}, 512", "512"),
         "relu(a @ weights({d}, 512) + weights(512)) * c + b",
     ),
-    "threads": (("2 * {t}, {n}", "2 * {t}, {n}", "{n}"), "layer_norm(sin(a) * tanh(b) + exp(a * c))"),
+    "threads": (
+        ("2 * {t}, {n}", "2 * {t}, {n}", "{n}"),
+        "layer_norm(sin(a) * tanh(b) + exp(a * c))",
+    ),
 }
 _MOTIF_SIZES = {
     "t": range(64, 145),

@@ -8,6 +8,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import iree.runtime
 import numpy as np
 import pytest
 from helpers import needs_vulkan, normal
@@ -57,6 +58,16 @@ def edited(path, change):
         for name in old.namelist():
             new.writestr(name, json.dumps(manifest) if name == "manifest.json" else old.read(name))
     return copy
+
+
+@pytest.mark.parametrize("name", ["add4", "größe", "__hidden"])
+def test_the_module_exports_the_artifacts_function_name(notebook, name):
+    notebook.graph(f"def {name}(x: f32[4]):\n    return -x\nmade = {name}")
+    artifact = notebook["made"].compile()
+    (variant,) = artifact.variants
+    module = iree.runtime.VmModule.copy_buffer(iree.runtime.VmInstance(), variant.binary.bytecode)
+    assert artifact.function_name == f"{module.name}.{name}" and name in module.function_names
+    assert kl.Engine().run(artifact, [1, 2, 3, 4]).tolist() == [-1, -2, -3, -4]
 
 
 def test_an_artifact_has_a_variant_for_each_backend():
@@ -181,8 +192,7 @@ def test_a_reproducer_runs_with_irees_own_tools(tmp_path, target):
 
     folder = g.export(tmp_path / "it's here")
     (folder / "module.vmfb").unlink()
-    tools = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    subprocess.run(["sh", folder / "run.sh"], check=True, env=os.environ | {"PATH": tools})
+    subprocess.run(["sh", folder / "run.sh"], check=True, env=os.environ | {"PATH": os.defpath})
     kl.assert_close(np.load(folder / "output0.npy"), np.load(folder / "expected0.npy"))
     assert (folder / "output1.bin").read_bytes() == (folder / "expected1.bin").read_bytes()
     with pytest.raises(kl.KnokError, match="already exists"):

@@ -53,6 +53,11 @@ def test_arrays_as_users_have_them(form):
         np.testing.assert_array_equal(run(FORMS[form]), X * 2, strict=True)
 
 
+def test_arrays_on_any_16_byte_boundary():
+    for offset in (16, 32, 48):
+        np.testing.assert_array_equal(doubled.to("cpu")(misaligned(X, offset)), X * 2)
+
+
 @pytest.mark.parametrize(
     ("argument", "reason"),
     [
@@ -140,4 +145,4 @@ def test_a_forked_process_can_call_a_graph():
 def test_benchmark_reports_both_times():
     timing = doubled.benchmark()
     assert timing.runs > 1 and timing.median > 0 and timing.spread >= 0 and timing.reference > 0
-    assert "than NumPy" in repr(timing)
+    assert "than the reference, which runs op by op" in repr(timing)

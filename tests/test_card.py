@@ -8,6 +8,8 @@ import pytest
 from helpers import normal
 
 import knok_lab as kl
+from knok_lab.card import keeping
+from knok_lab.compiler.stages import STAGES
 from knok_lab.views.card import as_document, as_html, as_page
 from knok_lab.views.dot import Box, write_dot
 from knok_lab.views.layout import to_svg
@@ -84,6 +86,18 @@ def test_a_saved_page_loads_nothing_from_the_network(notebook, tmp_path):
     notebook["g"].save_html(tmp_path / "g.html")
     page = (tmp_path / "g.html").read_text(encoding="utf-8")
     assert '"text/vm"' in page and not re.search(r"(src|href)=\W*http", page)
+
+
+def test_a_page_has_every_pass_and_names_the_details_that_it_lacks(notebook, monkeypatch):
+    monkeypatch.setitem(keeping._MOST_DETAILS, "values", 2)
+    notebook.graph("def g(x: f32[4]):\n    return exp(-x) + 1")
+    job = notebook["g"].job({}, {})
+    job.complete(card := job.draw())
+    keeping.keep_everything(card, job.explorer)
+    for stage in STAGES[1:]:
+        count = len(job.explorer.answer(f"passes/{stage}"))
+        assert {f"diff/{stage}/{number}" for number in range(count)} <= card.answers.keys()
+    assert card.notes == ["Only the first 2 values are saved. The rest need a kernel."]
 
 
 def test_the_reference_result_shows_labelled_until_the_compiled_one_is_there(notebook):

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import psutil
 import pytest
 from helpers import graph_for, normal
@@ -15,6 +16,7 @@ import knok_lab as kl
 from knok_lab.compiler import cache, program
 from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
+from knok_lab.process import Worker
 from knok_lab.workers import compiler_worker
 
 X = normal(4)
@@ -110,6 +112,15 @@ def test_a_compiler_crash_is_an_error_and_the_next_compile_works(folder):
         fresh().to("cpu", ["--iree-llvmcpu-target-cpu=no-such-processor"])(X)
     compiler_worker.start().send_signal(signal.SIGSEGV)
     kl.assert_close(fresh()(X), fresh().reference(X))
+
+
+def test_a_fault_in_our_own_code_is_an_error_and_is_not_tried_again(folder, monkeypatch):
+    worker = Worker("altered_compiler")
+    worker.call("break_our_tiling_once")
+    monkeypatch.setattr(program, "compiler_worker", worker)
+    with pytest.raises(kl.CompileError, match=r"a fault in knok-lab.*\n.*ZeroDivisionError"):
+        fresh()(X)
+    kl.assert_close(fresh()(X), np.exp(X) * 2)
 
 
 def test_a_malformed_pass_pipeline_is_an_error(folder):

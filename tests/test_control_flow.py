@@ -1,4 +1,5 @@
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -111,8 +112,8 @@ def test_a_step_does_not_copy_the_whole_stack():
     assert "stream.cmd.copy" in stream and not re.search(r"stream.cmd.copy .*\], %c16000 :", stream)
 
 
-def test_a_long_loop_on_the_thread_pool(monkeypatch):
-    monkeypatch.setattr("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+def test_a_long_loop_on_the_thread_pool():
     xs, w = normal(3000, 4), normal(4, 4) / 4
     gradient = kl.grad(graph_for(lambda xs, w: rnn(xs, w)[1].mean(), xs, w), 1)
     kl.assert_close(gradient(xs, w), gradient.reference(xs, w), atol=1e-5)

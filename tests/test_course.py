@@ -76,6 +76,30 @@ def test_a_wrong_answer_gets_its_own_hint(name, answer, hint):
     assert not verdict.passed and hint in verdict.hint
 
 
+def test_grading_counts_any_right_try_however_it_is_shown(tmp_path, capsys):
+    code, markdown = nbformat.v4.new_code_cell, nbformat.v4.new_markdown_cell
+    cells = [
+        markdown('As in lesson 7, call `check("7.1", f)`.'),
+        code("from knok_lab.course import check\nfrom helper import BLOCK  # check('3.1')"),
+        code('print(check("6.2", BLOCK))\nopen("helper.py", "w").close()'),
+        code('verdict = check("6.2", (4, 4))\nverdict'),
+        code('%%capture\nname = "4" + ".3"\ncheck(name, 0)'),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "WORK.IPYNB")
+    (tmp_path / "helper.py").write_text("BLOCK = 4, 3")
+    assert main(["grade", str(tmp_path)]) == 0
+    (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    marks = {name: mark for name, mark in row.items() if name in EXERCISES and mark}
+    assert marks == {"4.1": "0", "4.2": "0", "4.3": "0", "6.1": "0", "6.2": "1"}
+    assert (row["file"], row["score"], row["out_of"], row["problem"]) == (
+        "WORK.IPYNB",
+        "1",
+        "5",
+        "",
+    )
+    assert list(row)[4:] == sorted(EXERCISES) and (tmp_path / "helper.py").read_text()
+
+
 def test_grading_survives_any_one_notebook(tmp_path, capsys):
     def submit(name, *sources):
         start = "from knok_lab.course import check"

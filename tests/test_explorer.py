@@ -72,6 +72,12 @@ def test_every_stage_links_each_op_to_the_one_that_made_it(target):
         assert any(link["ops"] for link in explorer.answer(f"text/{step['name']}")["links"])
 
 
+def test_a_fused_loop_is_linked_to_all_of_its_ops():
+    explorer = explore("\ndef g(x: f32[64]):\n    return floor(sqrt(abs(x)))")
+    loops = linked_lines(explorer, "flow", "linalg.generic")
+    assert primitives(explorer, loops) == {"abs", "sqrt", "floor"}
+
+
 def test_cpu_assembly_knows_its_op_and_gpu_assembly_only_its_kernel():
     code = "\ndef g(x: f32[64, 64]):\n    return sqrt(x @ x)"
     explorer = explore(code)

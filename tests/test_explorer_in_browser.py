@@ -9,6 +9,8 @@ import pytest
 from lab import LAYER, lower_to, open_tab
 from playwright.sync_api import expect
 
+from knok_lab.views.card import MIME_TYPE
+
 ROOTS = "%%knok_graph\ndef roots(x: f32[32, 32], w: f32[32, 32]):\n    h = sqrt(abs(x @ w))\n"
 ROOTS += "    return relu(h @ w)"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -152,15 +154,57 @@ def test_keep_all_saves_every_view_and_a_dead_kernel_is_an_error_in_the_card(lab
     card = run(lab, "all.ipynb", LAYER)
     card.get_by_role("button", name="Keep all").click()
     expect(card.locator(".knok-spinner")).to_have_count(0)
-    lab.save()
-    saved = nbformat.read(lab.folder / "all.ipynb", 4).cells[1].outputs[0].data
-    answers = saved["application/vnd.knok-lab.card+json"]["answers"]
+    answers = saved_document(lab, "all.ipynb")["answers"]
     assert {"text/assembly", "picture/vm", "profile", "op/2", "diff/flow/0"} <= answers.keys()
     lab.run_all()
     expect(card.locator(".knok-good")).to_have_count(1)
     lab.stop_kernel()
     open_tab(card, "Assembly")
     expect(card).to_contain_text("Run the cell to see")
+
+
+def saved_document(lab, name):
+    lab.save()
+    return nbformat.read(lab.folder / name, 4).cells[1].outputs[0].data[MIME_TYPE]
+
+
+def test_a_card_goes_on_saving_after_the_page_is_loaded_again(lab):
+    card = run(lab, "again.ipynb", LAYER)
+    lab.save()
+    lab.open("again.ipynb")
+    card.get_by_label("Target", exact=True).select_option("vmvx")
+    expect(card.get_by_label("Target", exact=True)).to_have_value("vmvx")
+    expect(card.locator(".knok-good")).to_have_count(1)
+    lower_to(card, "flow")
+    expect(card.locator(".knok-code")).to_contain_text("flow.executable")
+    saved = saved_document(lab, "again.ipynb")
+    assert saved["target"] == "vmvx" and "text/flow" in saved["answers"]
+    card.get_by_role("button", name="Keep all").click()
+    expect(card.locator(".knok-spinner")).to_have_count(0)
+    assert "diff/hal/0" in saved_document(lab, "again.ipynb")["answers"]
+
+
+def test_the_header_never_shows_a_result_under_another_targets_name(lab):
+    cells = "import numpy as np\nx = np.ones((8, 16), 'f')\n%load_ext knok_lab", LAYER
+    lab.create("header.ipynb", *cells)
+    lab.run_all()
+    card, selector = lab.cards, lab.cards.get_by_label("Target", exact=True)
+    expect(card.locator(".knok-good")).to_have_count(1)
+
+    lab.execute("x += 1")
+    selector.select_option("vmvx")
+    expect(card).to_contain_text("cannot run on vmvx: x changed after the cell ran")
+    expect(selector).to_have_value("cpu")
+
+    lab.execute("import os, signal; os.kill(os.getpid(), signal.SIGSTOP)", waits=False)
+    lab.page.wait_for_timeout(1000)
+    selector.select_option("cuda")
+    expect(card).to_contain_text("waiting for the kernel to try cuda")
+    expect(selector).to_have_value("cpu")
+    lab.stop_kernel()
+    expect(card).to_contain_text("The kernel behind this card is gone")
+    selector.select_option("cuda")
+    expect(selector).to_have_value("cpu")
 
 
 def test_a_card_of_format_1_opens(lab):

@@ -1,5 +1,6 @@
 """The card and the shipped notebooks in real JupyterLab."""
 
+import os
 import re
 
 import pytest
@@ -39,7 +40,7 @@ def test_the_live_card(lab):
     card.get_by_role("tab", name="Result").click()
     expect(card).to_contain_text("generated, standard normal")
     card.get_by_role("tab", name="Timing").click()
-    expect(card).to_contain_text("than NumPy")
+    expect(card).to_contain_text("than the reference")
     lower_to(card, "hal")
     expect(card.locator(".knok-code")).to_contain_text("llvm-cpu")
     expect(card.locator("svg")).to_contain_text("hal.command_buffer")
@@ -88,6 +89,10 @@ def test_without_the_extension_the_widget_works_and_a_saved_card_shows(lab):
     expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")
     expect(lab.cards.get_by_title("Open in side panel")).to_be_hidden()
     lab.save()
+    lab.open("bare.ipynb")
+    expect(lab.cards).to_be_visible()
+    lower_to(lab.cards, "stream")
+    expect(lab.cards).to_contain_text("The notebook does not hold this card's changes")
     lab.stop_kernel()
     lab.open("bare.ipynb")
     expect_a_whole_saved_card(lab.page)
@@ -121,3 +126,51 @@ def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_co
     card.get_by_label("Target", exact=True).select_option("vulkan")
     expect(state).to_contain_text(re.compile(r"matches reference.*s on "))
     expect(assembly).to_contain_text("spirv.module")
+
+
+DIGITS = """%load_ext knok_lab
+import numpy as np
+from sklearn.datasets import load_digits
+
+table = np.float32(load_digits().data / 16).reshape(-1)[: 191 * 600].reshape(191, 600)
+table = np.vstack([table, table[::-1]])  # each row holds the pixels of several digits
+rng = np.random.default_rng(0)
+shapes = (1536, 512), (512, 512), (1024, 512), (512, 1024)  # stored output by input
+stored = [np.float32(rng.normal(size=(6, *shape)) / shape[1] ** 0.5) for shape in shapes]
+x, (qkv, out, up, down) = table[:79, 40:552], (w.mT for w in stored)"""
+ENCODER = """%%knok_graph -o y
+def encoder(x: f32["T", 512], qkv: f32[6, 512, 1536], out: f32[6, 512, 512],
+            up: f32[6, 512, 1024], down: f32[6, 1024, 512]):
+    for layer in range(6):
+        q, k, v = (layer_norm(x) @ qkv[layer]).reshape(-1, 3, 8, 64).transpose(1, 2, 0, 3)
+        x = x + attention(q, k, v).transpose(1, 0, 2).reshape(-1, 512) @ out[layer]
+        x = x + relu(layer_norm(x) @ up[layer]) @ down[layer]
+    return x"""
+AGAINST_NUMPY = """def norm(x):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+
+def in_numpy(x):
+    for layer in range(6):
+        q, k, v = (norm(x) @ qkv[layer]).reshape(-1, 3, 8, 64).transpose(1, 2, 0, 3)
+        weights = np.exp(q @ k.mT / 8)
+        heads = weights / weights.sum(-1, keepdims=True) @ v
+        x = x + heads.transpose(1, 0, 2).reshape(-1, 512) @ out[layer]
+        x = x + np.maximum(norm(x) @ up[layer], 0) @ down[layer]
+    return x
+
+errors = [abs(y - in_numpy(np.float64(x))).max()]
+for length in LENGTHS:
+    for rows in (table[:length, 40:552], table.reshape(600, -1)[:512, :length].T):
+        errors.append(abs(encoder(rows, qkv, out, up, down) - in_numpy(np.float64(rows))).max())
+print(f"{sum(error < 1e-4 for error in errors)} of {len(errors)} agree, within {max(errors):.1e}")"""
+
+
+def test_an_encoder_agrees_with_numpy_on_views_of_real_data(lab):
+    """EVERY_LENGTH=1 tries 26 lengths."""
+    lengths = [*range(1, 261, 13), 95, 111, 127, 143, 255, 260]
+    lengths = lengths if "EVERY_LENGTH" in os.environ else [1, 127]
+    lab.create("encoder.ipynb", DIGITS, ENCODER, f"LENGTHS = {lengths}\n{AGAINST_NUMPY}")
+    lab.run_all()
+    count = 1 + 2 * len(lengths)
+    expect(lab.text).to_contain_text(f"{count} of {count} agree")
+    expect(lab.cards).to_contain_text("matches reference")

@@ -1,7 +1,8 @@
+import sys
+
 import numpy as np
 import onnx
 import onnx_suite
-import onnxruntime
 import pytest
 from helpers import normal
 from onnx import numpy_helper, parser
@@ -21,6 +22,10 @@ def model(text, opset=18, **weights):
 
 
 def by_runtime(made, *arrays):
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("onnxruntime", reason="ONNX Runtime has no build for this Python")
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(made.SerializeToString())
     return session.run(
         None, {own.name: x for own, x in zip(session.get_inputs(), arrays, strict=True)}
@@ -38,6 +43,23 @@ def test_onnxs_own_cases_give_no_wrong_answer():
     assert len(passed) >= 1300
     tried = {node.op_type for name in passed for node in onnx_suite.cases()[name].model.graph.node}
     assert set(RULES) - tried == set()
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "expected"),
+    [
+        ("ReduceL2 <keepdims = 0>", [300, 400], 500),
+        ("ReduceLogSum <keepdims = 0>", [60_000] * 2, np.log(120_000)),
+        ("Softmax", [0] * 70_000, [1 / 70_000] * 70_000),
+        ("Softmax", [0] + [-18] * 10**6, [1 / (1 + 1e6 * np.exp(-18))] + [0] * 10**6),
+        ("MeanVarianceNormalization <axes = [0]>", [300, 500], [-1, 1]),
+    ],
+    ids=range(5),
+)
+def test_f16_does_not_overflow_inside_an_op(op, x, expected):
+    shape = "[n]" if np.ndim(expected) else ""
+    made = model(f"g (float16[{len(x)}] x) => (float16{shape} y) {{ y = {op} (x) }}")
+    kl.assert_close(kl.from_onnx(made)(x), np.float16(expected), atol=0)
 
 
 IMAGE = "(float[2, 4, 7, 6] x) => (float[a, b, c, d] y)"

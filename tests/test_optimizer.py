@@ -66,6 +66,22 @@ def test_a_scale_that_would_change_the_result_is_not_folded(scale):
     assert "multiply" in ops_of(graph.optimize())
 
 
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        lambda h: (h + 12582912) - 12582912,
+        lambda h: (h + 0.5 + 12582912) - 12582912,
+        lambda h: (h + 12582912) - (12582912 - 32768),
+        lambda h: ((h + 12582912) - 12582912) * 0.1,
+        lambda h: (h + 48) - 48,
+    ],
+)
+def test_shifts_that_round_are_not_merged(rounded):
+    x, weights = normal(16, 64), np.eye(64, dtype=np.float32) * 4
+    graph = graph_for(lambda x: rounded(x @ weights), x)
+    np.testing.assert_array_equal(graph(x), rounded(x @ weights))
+
+
 def test_a_product_with_another_reader_is_not_computed_twice():
     weights = normal(3, 4)
     graph = graph_for(lambda x: ((h := x @ weights) * 2, h), normal(4, 3))

@@ -57,8 +57,9 @@ def test_the_callers_arrays_are_left_alone():
 
 
 def test_packed_products_are_profiled():
-    kernels = graph_of("\ndef g(a: f32[130, 70]):\n    return a @ a.T").profile().kernels
-    assert sum(kernel.flops for kernel in kernels) == 2 * 130 * 130 * 70
+    graph = graph_of("\ndef g(a: f32[130, 70], b: f32[70, 1030]):\n    return a @ b")
+    assert "mmt4d" in graph.mlir("executable-configurations")
+    assert sum(kernel.flops for kernel in graph.profile().kernels) == 2 * 130 * 1030 * 70
 
 
 @needs_vulkan

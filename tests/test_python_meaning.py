@@ -88,7 +88,9 @@ def test_a_clock_may_start_from_an_input_that_is_read_after_the_loop(notebook):
     ],
 )
 def test_a_draw_from_a_global_generator_is_refused_at_its_line(notebook, draw, size):
-    notebook.run("import functools, random\nfrom numpy.random import randn\nfrom scipy import stats")
+    notebook.run(
+        "import functools, random\nfrom numpy.random import randn\nfrom scipy import stats"
+    )
     notebook.run("noise = functools.partial(np.random.normal, size=3)")
     with pytest.raises(kl.SourceError, match=r"(?s)cannot draw from.*as an argument") as raised:
         notebook.graph(f"def g(x: f32[{size}]):\n    return x + ({draw})")

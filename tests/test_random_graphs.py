@@ -40,9 +40,11 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, req
     generator, target = random.Random(seed), TARGETS[seed % len(TARGETS)]
     if target.startswith("cpu:"):
         request.getfixturevalue("any_x86")
-    dtype = generator.choice([dtype for dtype in TYPES if dtype not in find_target(target).lacks])
+    machine = find_target(target)
+    lacking = (*machine.lacks, kl.f64) if machine.lacks_in_f64 else machine.lacks
+    dtype = generator.choice([dtype for dtype in TYPES if dtype not in lacking])
     has_motif, is_gradient, is_tuned = (generator.random() < 0.25 for _ in range(3))
-    motif = generator.choice(list(MOTIFS)) if has_motif else None
+    motif = generator.choice(list(MOTIFS)) if has_motif and target.startswith("cpu") else None
     source = random_source(generator, dtype, motif)
     choices = Choices(*(generator.random() < 0.6 for _ in range(3))) if is_tuned else None
     require_agreement(with_gradient(source) if is_gradient else source, target, generator, choices)

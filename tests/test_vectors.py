@@ -12,9 +12,9 @@ from knok_lab.compiler.targets import find_target
 from knok_lab.primitives.evaluator import evaluate
 
 SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
-TARGETS = ("cpu", "cpu:avx2")
+TARGETS = ("cpu:avx2", "cpu:avx512")
 
-pytestmark = pytest.mark.skipif(find_target("cpu").arch != "x86_64", reason="it is for x86")
+pytestmark = pytest.mark.skipif(not find_target("cpu").has_own_vectors, reason="it needs AVX2")
 
 
 def product(draw):
@@ -65,6 +65,7 @@ def sums(draw):
     return ((draw(), draw()),), *[lambda x: x.sum(0)[None] * x.max(1)[:, None]] * 2
 
 
+@pytest.mark.usefixtures("any_x86")
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("make", [product, batched, convolution, pool, norm, masked_softmax, sums])
 def test_drawn_sizes(make, target):
@@ -142,6 +143,7 @@ def test_a_deep_packed_product_shares_its_panels():
     a, b, c = normal(530, 1500), normal(1500, 1210), normal(1210)
     graph = graph_for(lambda a, b, c: kl.relu(a @ b + c), a, b, c)
     kl.assert_close(graph(a, b, c), np.maximum(a.astype(np.float64) @ b + c, 0), atol=1e-3)
+    assert "mmt4d" in graph.mlir("executable-configurations")
     codes = graph.with_inputs((a, b, c), {})[0].program.module.report["codes"].values()
     (product,) = (code for code in codes if code["summed"])
     assert min(product["tiles"]["distribution"][:2]) > 1

@@ -2,11 +2,14 @@
 
 import ml_dtypes
 import numpy as np
+import oracles
 import pytest
-from helpers import graph_for, needs_vulkan, normal, run
+from helpers import graph_for, needs_vulkan, normal, program_of, run
 from scipy import special
 
 import knok_lab as kl
+from knok_lab.hardware import processor
+from knok_lab.ir.nodes import flatten
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
 
 F32, F64, BF16 = np.float32, np.float64, ml_dtypes.bfloat16
@@ -36,6 +39,8 @@ EVERYWHERE = [
     (F32, "vmvx"),
     pytest.param(F32, "vulkan", marks=needs_vulkan),
 ]
+if processor.family() == "x86_64":  # a CPU without FMA
+    EVERYWHERE += [(F32, "cpu:x86-64"), (F64, "cpu:x86-64")]
 
 
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
@@ -200,3 +205,111 @@ def test_nested_insertions_keep_their_strides():
         run(lambda v: kl.pad(kl.zeros(5).at[::2].set(v), (0, 1)), F32([1, 2, 3])),
         [1, 0, 2, 0, 3, 0],
     )
+
+
+def qkv_attention(m, x, w, heads):
+    q, k, v = (x @ w).reshape(-1, 3, heads, 512 // heads).transpose(1, 2, 0, 3)
+    return m.attention(q, k, v)
+
+
+def require_packed_attention(rows, heads, target):
+    x, w = normal(rows, 512), normal(512, 1536, seed=1) / 22
+    graph = graph_for(lambda x, w: qkv_attention(kl, x, w, heads), x, w, target=target)
+    assert "mmt4d" in graph.mlir("executable-configurations")
+    kl.assert_close(graph(x, w), qkv_attention(oracles, F64(x), w, heads), atol=2e-5)
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize(
+    ("rows", "heads", "target"),
+    [*((rows, 8, "cpu:avx512") for rows in (79, 95, 111, 127, 143, 255)), (79, 4, "cpu:avx2")],
+)
+def test_each_head_is_padded_when_attention_is_packed(rows, heads, target):
+    require_packed_attention(rows, heads, target)
+
+
+ANY_TARGET = ["cpu", "vmvx", pytest.param("vulkan", marks=needs_vulkan)]
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_float_arithmetic_is_not_simplified(target):
+    def arithmetic(x):
+        return x * 0, 0 / x, x + 0, x - x, x / x, (x + 12582912) - 12582912
+
+    x = F32([np.nan, np.inf, -1.25, -0.0] * 4)
+    with np.errstate(all="ignore"):
+        for result, expected in zip(run(arithmetic, x, target=target), arithmetic(x), strict=True):
+            exactly(result, expected)
+            assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_nan_is_not_equal_to_itself(target):
+    exactly(run(kl.isnan, F32([np.nan, 1]), target=target), [True, False])
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_threads_of_a_shader_do_not_race(target):
+    def normalized(m, x):
+        weights = m.exp(x - x.max(1)[:, None])
+        return weights / weights.sum(1)[:, None], m.tanh(x) @ x.T, ((x - x.mean(0)) ** 2).sum(0)
+
+    x = normal(33, 100)
+    results = run(lambda x: normalized(kl, x), x, target=target)
+    for result, expected in zip(results, normalized(np, F64(x)), strict=True):
+        kl.assert_close(result, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_float_remainders_at_a_size_that_iree_splits_into_vectors_of_one(target):
+    a, b = normal(1296) * 100, normal(1296, seed=1)
+    rest, quotient = run(lambda a, b: (a % b, a // b), a, b, target=target)
+    exactly(rest, a % b)
+    exactly(quotient, a // b)
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_floats_are_multiplied_in_order(target):
+    def products(x, rows):
+        return x.prod(), rows.prod(1), rows.T.prod(0), rows.prod()
+
+    x = F32([1e3, 1e-3] * 256)
+    rows = np.tile(x, (3, 10))
+    for result in run(products, x, rows, target=target):
+        exactly(result, np.ones_like(result))
+
+
+@pytest.mark.skipif(processor.family() != "x86_64", reason="it is for x86")
+def test_f16_is_converted_exactly_by_a_cpu_without_f16c():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        between = F32(halves[:-1]) / 2 + F32(halves[1:]) / 2
+        singles = np.concatenate([between, np.nextafter(between, 0), F32([65520, 1e9, 1e-9])])
+        narrowed = singles.astype(np.float16)
+    convert = lambda h, s: (h.astype(kl.f32), s.astype(kl.f16))  # noqa: E731
+    wide, narrow = run(convert, halves, singles, target="cpu:x86-64")
+    exactly(wide, halves.astype(F32))
+    exactly(narrow, narrowed)
+
+
+# Each has the shapes of its arguments.
+UNGENERATED = {
+    "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), (140, 96), (96, 1152)),
+    "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), (2, 3)),
+    "column sums": (lambda m, x: ((t := m.tanh(x) * x).sum(0), t + 1), (600, 512)),
+    "long formulas": (
+        lambda m, x: m.cos((c := (s := m.sin(x)) - s.mean(1)[:, None]) / (c * c).sum(1)[:, None]),
+        (128, 4099),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNGENERATED)
+def test_what_iree_cannot_generate_is_foreseen(name):
+    function, *shapes = UNGENERATED[name]
+    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    graph = graph_for(lambda *xs: function(kl, *xs), *arrays)
+    pairs = (flatten(side)[0] for side in (graph(*arrays), function(np, *map(F64, arrays))))
+    for result, expected in zip(*pairs, strict=True):
+        kl.assert_close(result, expected, rtol=1e-4, atol=1e-4)
+    assert not program_of(graph).module.unfused

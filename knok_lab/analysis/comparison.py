@@ -71,7 +71,7 @@ class Mismatch:
     examples: tuple[tuple[tuple[int, ...], Any, Any], ...]  # an index, actual, expected
 
     @classmethod
-    def of(cls, actual: Array, expected: Array, wrong: Array, total: int) -> "Mismatch":
+    def of(cls, actual: Array, expected: Array, wrong: Array, total: int) -> Mismatch:
         places = np.flatnonzero(wrong)
         got, wanted = actual.reshape(-1)[places], expected.reshape(-1)[places]
         gaps = distance(got, wanted)

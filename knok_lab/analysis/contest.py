@@ -27,7 +27,7 @@ class Rounds:
     def whole(self) -> Samples:
         return Samples(tuple(time for own in self.samples for time in own.seconds))
 
-    def against(self, other: "Rounds") -> tuple[float, bool]:
+    def against(self, other: Rounds) -> tuple[float, bool]:
         """How many times as fast this is, and whether that is beyond noise.
 
         It is if all rounds but at most one agree, which chance gives 4% of the time.

@@ -25,7 +25,7 @@ class Link:
     kernels: frozenset[int] = frozenset()
     is_rough: bool = False
 
-    def __or__(self, other: "Link") -> "Link":
+    def __or__(self, other: Link) -> Link:
         exact = [link for link in (self, other) if link.ops and not link.is_rough]
         if len(exact) == 1:
             return exact[0]

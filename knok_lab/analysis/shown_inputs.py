@@ -156,12 +156,20 @@ class ShownInputs:
         arrays = {name: x for name, x in given.items() if isinstance(x, np.ndarray)}
         return {name: zlib.crc32(x.ravel("K").view(np.uint8).data) for name, x in arrays.items()}
 
+    def remember(self) -> None:
+        """Notes what the user's arrays hold now, unless that has been done."""
+        if self._first_checksums is None:
+            self._first_checksums = self._checksums()
+
+    def change(self) -> str:
+        """A remark, if the user has written to an array since then."""
+        now, first = self._checksums(), self._first_checksums or {}
+        changed = [name for name, checksum in first.items() if now[name] != checksum]
+        return f"{', '.join(changed)} changed after the cell ran." if changed else ""
+
     def build(self) -> tuple[list[Array], list[Input]]:
-        self._first_checksums = self._first_checksums or self._checksums()
+        self.remember()
         return build_inputs(self._plan, self._instance.flat)
 
     def again(self) -> tuple[list[Array], str]:
-        """The arrays, and a remark if the user has written to one since they were first built."""
-        arrays, now = self.build()[0], self._checksums()
-        changed = [name for name, old in (self._first_checksums or {}).items() if now[name] != old]
-        return arrays, f"{', '.join(changed)} changed after the cell ran." * bool(changed)
+        return self.build()[0], self.change()

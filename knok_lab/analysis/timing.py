@@ -14,7 +14,7 @@ class Timing:
 
     target: str
     compiled: Samples
-    numpy: Samples | None = None
+    evaluated: Samples | None = None  # by the reference, which is often slower than NumPy by hand
     device: str = ""  # the GPU, if it ran on one
     phases: Mapping[str, Samples] = field(default_factory=dict)  # upload, kernels, download
 
@@ -35,23 +35,24 @@ class Timing:
     @property
     def reference(self) -> float | None:
         """The reference's median."""
-        return self.numpy.median if self.numpy else None
+        return self.evaluated.median if self.evaluated else None
 
     @property
     def comparison(self) -> str:
         if self.reference is None:
             return ""
         ratio = self.reference / self.median
-        return f"{max(ratio, 1 / ratio):.1f}× {'faster' if ratio >= 1 else 'slower'} than NumPy"
+        word = "faster" if ratio >= 1 else "slower"
+        return f"{max(ratio, 1 / ratio):.1f}× {word} than the reference, which runs op by op"
 
     @property
     def rows(self) -> list[tuple[str, str]]:
         rows = [("device", self.device)] * bool(self.device) + [("run", repr(self.compiled))]
         rows += [(name, repr(samples)) for name, samples in self.phases.items()]
-        return rows + [("NumPy", repr(self.numpy))] * (self.numpy is not None)
+        return rows + [("reference", repr(self.evaluated))] * (self.evaluated is not None)
 
     def __repr__(self) -> str:
-        return "\n".join([*(f"{name:8} {text}" for name, text in self.rows), self.comparison])
+        return "\n".join([*(f"{name:9} {text}" for name, text in self.rows), self.comparison])
 
 
 def time_compiled(

@@ -80,7 +80,7 @@ class Artifact:
 
     @staticmethod
     @without_library_frames
-    def load(path: str | os.PathLike[str]) -> "Artifact":
+    def load(path: str | os.PathLike[str]) -> Artifact:
         """Read a saved artifact. It holds machine code, so load only what you would run."""
         try:
             with zipfile.ZipFile(path) as archive:

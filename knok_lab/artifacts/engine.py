@@ -36,7 +36,7 @@ class Engine:
     def __repr__(self) -> str:
         return f"<Engine {self.driver_name}>"
 
-    def executable(self, artifact: Artifact) -> "Executable":
+    def executable(self, artifact: Artifact) -> Executable:
         if not isinstance(artifact, Artifact):
             hint = "Pass g.compile(), or Artifact.load(path)."
             raise ArgumentError(f"an engine runs an artifact, not {artifact!r}", hint)
@@ -45,7 +45,7 @@ class Engine:
                 self._loaded[artifact] = self._load(artifact)
             return self._loaded[artifact]
 
-    def _load(self, artifact: Artifact) -> "Executable":
+    def _load(self, artifact: Artifact) -> Executable:
         variants = {variant.driver: variant for variant in artifact.variants}
         if self.driver_name not in variants:
             raise MissingArtifactVariant(artifact.function_name, self.driver_name, list(variants))

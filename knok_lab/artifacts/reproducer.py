@@ -1,11 +1,12 @@
 """Writes a folder that repeats one run with IREE's own tools."""
 
 import shlex
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 from knok_lab.compiler.binary import iree_version
-from knok_lab.compiler.stages import CONFIGURED, position
+from knok_lab.compiler.stages import CONFIGURED, GENERATED, position
 from knok_lab.ir.errors import KnokError
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
@@ -28,10 +29,15 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     outputs = [array_file(f"expected{number}", array) for number, array in enumerate(expected)]
     destinations = [name.replace("expected", "output") for name, _, _ in outputs]
     destinations += ["status.npy"] * bool(program.binary.checks)
-    stage = max(CONFIGURED, instance.edited.stage if instance.edited else "input", key=position)
+    last_changed = GENERATED if program.options(()).is_spirv else CONFIGURED
+    stage = max(last_changed, instance.edited.stage if instance.edited else "input", key=position)
+    schemes = sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")
+    tools, users_tools = (shlex.quote(sysconfig.get_path("scripts", name)) for name in schemes)
     script = [
         f"#!/bin/sh\n# For IREE {iree_version()}. The expected files come from {origin}.",
         'set -e\ncd "$(dirname "$0")"',
+        "# IREE's tools are those beside knok-lab or, on another machine, those on the PATH.\n"
+        f'PATH={tools}:"$PATH":{users_tools}',
         "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
         "# for the same code. For IREE's own, compile input.mlir without --compile-from."
         + "\n# Only configured.mlir has your changes to a stage."

@@ -1,6 +1,5 @@
 """Shows a job's card in IPython, and answers the live card's requests."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_LIVE_CARDS = 100
 
 # A live card holds its graph and inputs, so rerunning a cell has to release the one before.
-_live: dict[tuple[str, str], "CardWidget"] = {}
+_live: dict[tuple[str, str], CardWidget] = {}
 
 
 def _bundle(card: Card) -> dict[str, Any]:
@@ -29,7 +28,8 @@ def _bundle(card: Card) -> dict[str, Any]:
 class _NotebookCard:
     """Two outputs: a static card that is saved with the notebook, and a widget that hides it.
 
-    One output with both would show "model not found" after a restart.
+    One output with both would show "model not found" after a restart. A notebook that was opened
+    again ignores updates to the first, so the widget also hands them to the extension.
     """
 
     def __init__(self, job: Job, cell: str) -> None:
@@ -43,7 +43,7 @@ class _NotebookCard:
         browser that is loading the widget draws the picture later."""
         from knok_lab.views.widget import CardWidget  # slow to import
 
-        self.widget = CardWidget(as_document(self.card), self.answer)
+        self.widget = CardWidget(_bundle(self.card), self.answer)
         display(self.widget)
         key = self.cell, self.job.instance.function.name
         if key in _live:
@@ -56,7 +56,7 @@ class _NotebookCard:
         bundle = _bundle(self.card)
         self.handle.update(bundle, raw=True)
         if self.widget:
-            self.widget.document = bundle[MIME_TYPE]
+            self.widget.bundle = bundle
 
     def complete(self) -> Any:
         try:
@@ -87,13 +87,12 @@ class _NotebookCard:
         packed = pack(self.job.explorer.answer(question))
         if len(packed) + sum(map(len, card.answers.values())) <= OPENED_BYTES:
             card.answers[question] = packed
-            self.handle.update(_bundle(self.card), raw=True)
+            self.update()
         return packed
 
     def _retarget(self, name: str) -> None:
-        instance = replace(self.job.instance, target=find_target(name))
-        self.job = replace(self.job, instance=instance)
-        self.card = self.job.draw()
+        job = self.job.on(find_target(name))
+        self.job, self.card = job, job.draw()
         self.update()
         self.complete()
 

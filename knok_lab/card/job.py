@@ -14,8 +14,8 @@ from knok_lab.analysis.timing import time_compiled
 from knok_lab.card.explorer import Explorer
 from knok_lab.card.keeping import keep, keep_cheap_views
 from knok_lab.compiler.costs import estimated_seconds
-from knok_lab.compiler.targets import KINDS
-from knok_lab.ir.errors import KnokError, no_reference
+from knok_lab.compiler.targets import KINDS, Target
+from knok_lab.ir.errors import ArgumentError, KnokError, no_reference
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.printer import format_head
 from knok_lab.ir.types import Array
@@ -84,6 +84,17 @@ class Job:
         spans = [item.parameter.span for item in self.plan.inputs]
         return Explorer(self.instance, spans, self._inputs.again)
 
+    def on(self, target: Target) -> Job:
+        """The same job for another target, which must run on the very same inputs."""
+        if self.runs and not target.obstacle and (change := self._inputs.change()):
+            raise ArgumentError(
+                f"cannot run on {target.name}: {change.removesuffix('.')}",
+                f"Run the cell again, with --target {target.name}.",
+            )
+        job = replace(self, instance=replace(self.instance, target=target))
+        job._inputs = self._inputs
+        return job
+
     def draw(self) -> Card:
         function, target = self.instance.function, self.instance.target.name
         targets = list(dict.fromkeys([*(() if self.instance.edited else KINDS), target]))
@@ -110,6 +121,7 @@ class Job:
         try:
             if self.runs:
                 self.instance.require_memory("running", input_copies=2)
+                self._inputs.remember()
             self._compile(card)
             result = None
             if self.runs and not obstacle:
@@ -184,8 +196,8 @@ class Job:
         assert card.timing is not None
         baseline = self.instance.baseline
         expected, first = _timed(lambda: baseline.reference(arguments))
-        numpy = measure(lambda: baseline.reference(arguments), _REFERENCE_BUDGET, first)
-        card.timing = replace(card.timing, numpy=numpy)
+        evaluated = measure(lambda: baseline.reference(arguments), _REFERENCE_BUDGET, first)
+        card.timing = replace(card.timing, evaluated=evaluated)
         report = check_results(self.instance, arguments, expected, results, _CHECK_BUDGET)
         card.status, card.tone = report.verdict, "good" if report.passed else "bad"
         card.notes += report.details

@@ -1,10 +1,11 @@
 """Which of the explorer's answers a card carries, so that they show with no kernel."""
 
 import contextlib
-import time
+import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import Any
 
 from knok_lab.card.explorer import Explorer
@@ -15,8 +16,7 @@ from knok_lab.views.phases import TIMELINE
 OPENED_BYTES = 180_000  # a card keeps the views that were opened, up to this
 _CHEAP_OPS = 2000
 _CHEAP_FOLDS = 4
-_SECONDS_FOR_DETAILS = 4  # for each of: folds, values, rewrites and passes
-_SLOWEST_PHASES = "executable-targets", "hal"
+_MOST_DETAILS = {"folds": 200, "values": 2000, "rewrites": 500}
 _FIRST_VIEWS = {"assembly": "text/assembly", "profile": "profile", "rewrites": "rewrite/0"}
 _FIRST_VIEWS["mlir"] = "picture/input"
 
@@ -56,34 +56,46 @@ def keep_cheap_views(card: Card, explorer: Explorer) -> None:
             pass
 
 
-def _for_a_while(work: Iterator[Any]) -> list[Any]:
-    deadline, done = time.monotonic() + _SECONDS_FOR_DETAILS, []
-    for item in work:
-        done.append(item)
-        if time.monotonic() > deadline:
-            break
-    return done
-
-
-def _passes(card: Card, explorer: Explorer) -> Iterator[Any]:
-    names = [step["name"] for step in TIMELINE[3:-1]]
-    for stage in sorted(names, key=lambda name: name in _SLOWEST_PHASES):
+def _keep_passes(card: Card, explorer: Explorer, is_stopped: Event) -> None:
+    for step in TIMELINE[3:-1]:
+        stage = step["name"]
         for number, _ in enumerate(_try_to_keep(card, explorer, f"passes/{stage}") or ()):
-            yield keep(card, explorer, f"diff/{stage}/{number}")
+            if is_stopped.is_set():
+                return
+            keep(card, explorer, f"diff/{stage}/{number}")
+
+
+def _first(card: Card, kind: str, items: Iterable[Any]) -> list[Any]:
+    """Up to the limit for that kind of detail. The card says so if there are more."""
+    most = _MOST_DETAILS[kind]
+    first = list(itertools.islice(items, most + 1))
+    note = f"Only the first {most:,} {kind} are saved. The rest need a kernel."
+    if len(first) > most and note not in card.notes:
+        card.notes.append(note)
+    return first[:most]
+
+
+def _keep_details(card: Card, explorer: Explorer) -> None:
+    pictures = _first(card, "folds", _pictures(card, explorer))
+    marks = (mark for picture in pictures for mark in picture["marks"].values())
+    ops = dict.fromkeys(mark["op"] for mark in marks if "op" in mark)
+    with explorer.remembering_values():
+        for number in _first(card, "values", ops):
+            _try_to_keep(card, explorer, f"op/{number}")
+    for number in _first(card, "rewrites", range(len(card.rewrites))):
+        _try_to_keep(card, explorer, f"rewrite/{number}")
 
 
 def keep_everything(card: Card, explorer: Explorer) -> None:
-    """Every view, and of the details that grow with the graph, as many as a few seconds give."""
+    """Every view and every pass, and the details of the graph up to their limits."""
     questions = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
     for question in ("source", "kernels", "memory", *questions, *["profile"] * bool(card.timing)):
         _try_to_keep(card, explorer, question)
+    is_stopped = Event()
     with ThreadPoolExecutor(1) as beside:  # passes keep the compiler busy, and the rest does not
-        passes = beside.submit(_for_a_while, _passes(card, explorer))
-        pictures = _for_a_while(_pictures(card, explorer))
-        marks = (mark for picture in pictures for mark in picture["marks"].values())
-        ops = dict.fromkeys(mark["op"] for mark in marks if "op" in mark)
-        with explorer.remembering_values():
-            _for_a_while(_try_to_keep(card, explorer, f"op/{number}") for number in ops)
-        rewrites = range(len(card.rewrites))
-        _for_a_while(_try_to_keep(card, explorer, f"rewrite/{number}") for number in rewrites)
-        passes.result()
+        passes = beside.submit(_keep_passes, card, explorer, is_stopped)
+        try:
+            _keep_details(card, explorer)
+            passes.result()
+        finally:
+            is_stopped.set()

@@ -10,7 +10,7 @@ from knok_lab.ir.errors import TargetError
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import Array, TensorType
 
-ENTRY = "main"  # one name for every graph, so that renaming one compiles nothing
+ENTRY = "main"  # the name outside artifacts, so that renaming a graph compiles nothing
 
 
 @cache

@@ -37,28 +37,28 @@ class Stage:
         return self._program.passes(self.name)
 
     @without_library_frames
-    def run_passes(self, pipeline: str) -> "Stage":
+    def run_passes(self, pipeline: str) -> Stage:
         """After MLIR passes, written as in `canonicalize,func.func(cse)`."""
         return self._changed(self._located, pipeline=pipeline)
 
     @without_library_frames
-    def transform(self, script: str) -> "Stage":
+    def transform(self, script: str) -> Stage:
         """After a module of the transform dialect, from its `@__transform_main`."""
         return self._changed(self._located, script=script)
 
     @without_library_frames
-    def edit(self, text: str) -> "Stage":
+    def edit(self, text: str) -> Stage:
         """With this text in place of its own."""
         return self._changed(text.removeprefix("\ufeff"))
 
     @without_library_frames
-    def replace(self, old: str, new: str) -> "Stage":
+    def replace(self, old: str, new: str) -> Stage:
         """With every `old` in the text replaced by `new`."""
         if old not in self.text:
             raise OptionError(f"{old!r} is not in the {self.name} stage")
         return self.edit(self.text.replace(old, new))
 
-    def diff(self, other: "Stage") -> str:
+    def diff(self, other: Stage) -> str:
         """From this text to the other's, whatever the numbers of their values."""
         return diff(self.text, other.text)
 
@@ -67,7 +67,7 @@ class Stage:
         """A Graph with this code. Its `check` compares it with the graph as written."""
         return self._resume(StageText(self.name, self._located))
 
-    def _changed(self, text: str, pipeline: str = "", script: str = "") -> "Stage":
+    def _changed(self, text: str, pipeline: str = "", script: str = "") -> Stage:
         try:
             answer = compiler_worker.call("change_stage", text, pipeline, script)
         except WorkerFailure as failure:

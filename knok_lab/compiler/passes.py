@@ -57,7 +57,7 @@ class Pass:
     texts: tuple[str, str]  # compressed, since a phase can have thousands
 
     @classmethod
-    def of(cls, name: str, flag: str, before: str, after: str) -> "Pass | None":
+    def of(cls, name: str, flag: str, before: str, after: str) -> Pass | None:
         old, new = _comparable(before, after)
         if old == new:
             return None

@@ -90,7 +90,9 @@ class Program:
         extra_flags: Sequence[str],
         edited: StageText | None = None,
         choices: Choices | None = None,
+        entry: str = ENTRY,
     ) -> None:
+        self.entry = entry
         self._imported = StageText("input", optimized.mlir) if optimized.mlir else None
         self.target, self.edited = target, edited or self._imported
         is_cpu = target.kind.backend == "llvm-cpu"
@@ -117,8 +119,8 @@ class Program:
     @cached_property
     def module(self) -> Module:
         start = time.perf_counter()
-        entry, was_cached = self._through_cache(self._compile, "module", self.edited)
-        header, _, bytecode = entry.partition(b"\n")
+        stored, was_cached = self._through_cache(self._compile, "module", self.edited, self.entry)
+        header, _, bytecode = stored.partition(b"\n")
         unfused, report = json.loads(header)
         return Module(bytecode, tuple(unfused), report, time.perf_counter() - start, was_cached)
 
@@ -159,12 +161,17 @@ class Program:
         everything = set(range(1, len(self.nodes) + 1))
         for attempt in itertools.count(1):
             try:
-                bytecode, report = self._ask_worker("compile_module", self.edited, ENTRY, unfused)
+                job = "compile_module"
+                bytecode, report = self._ask_worker(job, self.edited, self.entry, unfused)
                 break
             except WorkerFailure as failure:
                 error = self.explain(failure)
                 is_fusions_fault = is_irees_failure(failure) and not isinstance(error, OptionError)
-                if not is_fusions_fault or unfused == everything or self.edited is not self._imported:
+                if (
+                    not is_fusions_fault
+                    or unfused == everything
+                    or self.edited is not self._imported
+                ):
                     raise error from None
                 blamed = blamed_nodes(failure.log) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything
@@ -191,7 +198,7 @@ class Program:
 
     def source(self, stage: str) -> str:
         """Text from which IREE's own tools can go on."""
-        return self.texts(stage, ENTRY)[0]
+        return self.texts(stage, self.entry)[0]
 
     def text(self, stage: str) -> str:
         return str(self._reading("print_stage", stage)[0])
@@ -249,7 +256,7 @@ class Program:
 
     @property
     def is_cached(self) -> bool:
-        return disk.has(self._key("module", self.edited))
+        return disk.has(self._key("module", self.edited, self.entry))
 
     def _through_cache(self, make: Callable[[], bytes], *what: object) -> tuple[bytes, bool]:
         key = self._key(*what)

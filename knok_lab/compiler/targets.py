@@ -28,7 +28,7 @@ _PTX_LEVELS = (60, 70, 75, 80, 86, 87, 89, 120, 121)  # those that IREE can gene
 
 @dataclass(frozen=True)
 class Target:
-    kind: "Kind"
+    kind: Kind
     name: str
     flags: tuple[str, ...] = ()
     arch: str = ""

@@ -1,5 +1,6 @@
 """An exercise is a function that raises `Wrong`, with a hint, unless it is given a right answer."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from knok_lab.language.tracer import Trace
 from knok_lab.views.markup import preformatted, tag
 
 MIME_TYPE = "application/vnd.knok-lab.exercise+json"
+RECORD_VARIABLE = "KNOK_LAB_VERDICTS"  # while a notebook is graded, names the file of its verdicts
 
 Exercise = Callable[[Any], None]
 EXERCISES: dict[str, Exercise] = {}
@@ -100,11 +102,7 @@ def evaluated(function: Callable[..., Any], **arrays: Array) -> Any:
     return traced(function, **arrays).reference(**arrays)
 
 
-@without_library_frames
-def check(name: str, answer: Any) -> Verdict:
-    """Whether `answer` solves the exercise, and a hint if not. A wrong answer never raises."""
-    if name not in EXERCISES:
-        raise unknown_choice("exercise", name, EXERCISES)
+def _tried(name: str, answer: Any) -> Verdict:
     try:
         require(answer is not ..., "Put your answer in place of the dots.")
         EXERCISES[name](answer)
@@ -115,3 +113,15 @@ def check(name: str, answer: Any) -> Verdict:
     except Exception as error:  # from the student's own code
         return Verdict(name, False, f"Trying your answer raised {describe_exception(error)}")
     return Verdict(name, True)
+
+
+@without_library_frames
+def check(name: str, answer: Any) -> Verdict:
+    """Whether `answer` solves the exercise, and a hint if not. A wrong answer never raises."""
+    if name not in EXERCISES:
+        raise unknown_choice("exercise", name, EXERCISES)
+    verdict = _tried(name, answer)
+    if path := os.environ.get(RECORD_VARIABLE):
+        with open(path, "a", encoding="utf-8") as record:
+            print(name, int(verdict.passed), file=record)
+    return verdict

@@ -168,9 +168,7 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")  # Matplotlib would read it as the start of a formula
 
 
-def _outcomes(
-    graph: Graph, grid: list[Row], executor: Any
-) -> Generator[tuple[int, Row], None, None]:
+def _outcomes(graph: Graph, grid: list[Row], executor: Any) -> Generator[tuple[int, Row]]:
     pending: dict[concurrent.futures.Future[Row], int] = {}
     try:
         for place, settings in enumerate(grid):

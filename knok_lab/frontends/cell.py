@@ -198,6 +198,6 @@ def type_check(cell: Cell, sizes: Mapping[str, int]) -> None:
         if not signature.deciders:
             try:
                 made.definition.function({**guesses, **sizes})
-            except (ShapeError, ArgumentError, RangeError):
+            except ShapeError, ArgumentError, RangeError:
                 if not guesses:
                     raise

@@ -76,7 +76,7 @@ def find(driver_name: str) -> Gpu | None:
     try:
         driver = iree.get_driver(driver_name)
         entries = driver.query_available_devices()
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return None
     if driver_name == "vulkan":
         return best_vulkan(driver)

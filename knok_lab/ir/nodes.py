@@ -46,17 +46,17 @@ class Node:
         return self.results[0].type
 
     @property
-    def bodies(self) -> list["Function"]:
+    def bodies(self) -> list[Function]:
         return [value for value in self.attributes.values() if isinstance(value, Function)]
 
-    def with_bodies(self, change: Callable[["Function"], "Function"]) -> "Node":
+    def with_bodies(self, change: Callable[[Function], Function]) -> Node:
         if not self.bodies:
             return self
         settings = self.attributes.items()
         changed = {key: change(v) if isinstance(v, Function) else v for key, v in settings}
         return replace(self, attributes=changed)
 
-    def operands_of(self, body: "Function") -> tuple[Value, ...]:
+    def operands_of(self, body: Function) -> tuple[Value, ...]:
         """What each of a body's parameters is taken from."""
         return self.operands[len(self.operands) - len(body.parameters) :]
 
@@ -125,7 +125,7 @@ class Function:
                 needed.append(node)
         return needed[::-1]
 
-    def returning(self, values: Sequence[Value]) -> "Function":
+    def returning(self, values: Sequence[Value]) -> Function:
         """The part of this function that computes `values`."""
         nodes = tuple(self.needed_for(values))
         return Function(self.name, self.parameters, nodes, tuple(values), flat(len(values)))

@@ -17,14 +17,14 @@ class Source:
     lines: tuple[str, ...]
 
     @classmethod
-    def of(cls, filename: str) -> "Source":
+    def of(cls, filename: str) -> Source:
         # ipykernel gives each ordinary cell a file name in a temporary folder.
         in_cell = filename.startswith(("<knok cell", "<ipython-input")) or "ipykernel_" in filename
         lines = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
         return cls("cell" if in_cell else Path(filename).name, lines)
 
     @classmethod
-    def from_text(cls, label: str, text: str) -> "Source":
+    def from_text(cls, label: str, text: str) -> Source:
         lines = io.StringIO(text.removeprefix("\ufeff"), newline=None)
         return cls(label, tuple(line.rstrip("\n") for line in lines))
 
@@ -52,7 +52,7 @@ class Span:
     call_name: str = ""  # the name that the user gave to the call written here
 
     @classmethod
-    def of(cls, source: Source, syntax: ast.expr | ast.stmt | ast.arg) -> "Span":
+    def of(cls, source: Source, syntax: ast.expr | ast.stmt | ast.arg) -> Span:
         end_line = syntax.end_lineno or syntax.lineno
         return cls(source, syntax.lineno, syntax.col_offset, end_line, syntax.end_col_offset or 0)
 
@@ -85,7 +85,7 @@ class Span:
         carets = " " * start + "^" * max(1, stop - start)
         return f"  {self} | {self.line_text.expandtabs(4)}\n  {' ' * len(str(self))} | {carets}"
 
-    def enclosing_loop(self) -> "Span | None":
+    def enclosing_loop(self) -> Span | None:
         """The outermost loop or comprehension around this span."""
         loops = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp)
         for syntax in ast.walk(self.source.tree):
@@ -100,7 +100,7 @@ class Origin:
 
     op: str
     path: tuple[Span, ...] = ()  # the expression first, then the calls that led to it
-    merged: tuple["Origin", ...] = ()  # other uses that a rewrite folded into this one
+    merged: tuple[Origin, ...] = ()  # other uses that a rewrite folded into this one
     is_backward: bool = False  # the nodes compute that use's gradient
 
     @property

@@ -43,7 +43,7 @@ class DType:
         return self.kind == "float" and self.itemsize == 2
 
     @property
-    def working(self) -> "DType":
+    def working(self) -> DType:
         """The type that arithmetic on this one is done in."""
         return f32 if self.is_half else self
 
@@ -59,13 +59,13 @@ class DType:
             return bounds.min, bounds.max
         return (False, True) if self.kind == "bool" else (-math.inf, math.inf)
 
-    def holds(self, other: "DType") -> builtins.bool:
+    def holds(self, other: DType) -> builtins.bool:
         """Whether `other` is of the same kind, and each of its values is one of these."""
         (low, high), (least, most) = self.limits, other.limits
         is_wider = self.kind == other.kind and self.itemsize > other.itemsize
         return self is other or (is_wider and low <= least and most <= high)
 
-    def __getitem__(self, sizes: Any) -> "Annotation":
+    def __getitem__(self, sizes: Any) -> Annotation:
         return Annotation.of(self, sizes if isinstance(sizes, tuple) else (sizes,))
 
     def __call__(self, value: Any = 0) -> Any:
@@ -162,7 +162,7 @@ class Annotation:
     mode: str = "In"
 
     @classmethod
-    def of(cls, dtype: DType, sizes: tuple[Any, ...]) -> "Annotation":
+    def of(cls, dtype: DType, sizes: tuple[Any, ...]) -> Annotation:
         if len(sizes) > MAX_RANK:
             raise ShapeError(
                 f"rank {len(sizes)} is too high", f"A tensor has at most {MAX_RANK} axes."

@@ -18,7 +18,7 @@ from knok_lab.language.tracer import current, spelling
 from knok_lab.language.writable import overwrite, require_writable
 from knok_lab.locks import new_lock
 
-_being_traced: ContextVar[tuple["Definition", ...]] = ContextVar("being_traced", default=())
+_being_traced: ContextVar[tuple[Definition, ...]] = ContextVar("being_traced", default=())
 
 
 class Definition:
@@ -73,7 +73,7 @@ class Definition:
         else:
             self.function({})
 
-    def specialized(self, fixed: Sizes) -> "Definition":
+    def specialized(self, fixed: Sizes) -> Definition:
         """A parameter whose value is fixed is a parameter no longer."""
         old, gone = self.signature.parameters, self.signature.deciders.keys() & fixed
 
@@ -91,9 +91,7 @@ class Definition:
         signature = Signature(self.signature.name, parameters)
         return Definition(signature, make, inline=self.inline, is_opaque=self.is_opaque)
 
-    def transformed(
-        self, transform: Callable[[Function], Function], name: str = ""
-    ) -> "Definition":
+    def transformed(self, transform: Callable[[Function], Function], name: str = "") -> Definition:
         self.require_transparent()
         signature = replace(self.signature, name=name or self.signature.name)
 

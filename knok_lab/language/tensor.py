@@ -28,26 +28,26 @@ _NUMPY_NAMES = {
 }
 
 
-def _unary(name: str) -> Callable[["Tensor"], "Tensor"]:
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
     return lambda self: OPS[name](self)
 
 
-def _binary(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: OPS[name](self, other)
 
 
-def _reflected(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: OPS[name](other, self)
 
 
-def _augmented(name: str) -> Callable[["Tensor", Any], "Tensor"]:
+def _augmented(name: str) -> Callable[[Tensor, Any], Tensor]:
     return lambda self, other: self._updated(name, other)
 
 
-def _spread(name: str) -> Callable[..., "Tensor"]:
+def _spread(name: str) -> Callable[..., Tensor]:
     """A method that takes its sizes or axes either as one tuple or one by one."""
 
-    def method(self: "Tensor", *items: Any, **options: Any) -> Any:
+    def method(self: Tensor, *items: Any, **options: Any) -> Any:
         return OPS[name](self, *(items if len(items) <= 1 else (items,)), **options)
 
     return method
@@ -78,7 +78,7 @@ class Tensor:
         self,
         value: Value,
         node: Node | None,
-        operands: tuple["Tensor", ...],
+        operands: tuple[Tensor, ...],
         depth: int | None = None,
     ) -> None:
         self.value = value
@@ -94,7 +94,7 @@ class Tensor:
     def name(self) -> str | None:
         return self.value.name
 
-    def _updated(self, op: str, other: Any) -> "Tensor":
+    def _updated(self, op: str, other: Any) -> Tensor:
         """What `x += e` and the like bind to `x`."""
         from knok_lab.language.tracer import current  # it imports this module
 
@@ -140,15 +140,15 @@ class Tensor:
         return self.attributes["value"] if self.op == "constant" else None
 
     @property
-    def T(self) -> "Tensor":
+    def T(self) -> Tensor:
         return self.transpose()
 
     @property
-    def mT(self) -> "Tensor":
+    def mT(self) -> Tensor:
         return _unary("matrix_transpose")(self)
 
     @property
-    def at(self) -> "Update":
+    def at(self) -> Update:
         """`x.at[i].set(v)` and `x.at[i].add(v)` give an updated copy."""
         return Update(self, ())
 
@@ -182,7 +182,7 @@ class Tensor:
 
     copy = _unary("copy")
 
-    def __getattr__(self, name: str) -> Callable[..., "Tensor"]:
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
         if name in METHODS:
             return lambda *args, **kwargs: OPS[name](self, *args, **kwargs)
         if name in OPS:
@@ -191,7 +191,7 @@ class Tensor:
             hint = nearest(name, [*METHODS, *(n for n in dir(Tensor) if n[0] != "_")])
         raise AttributeError(f"a tensor has no attribute {name!r}. {hint}".strip())
 
-    def __round__(self, decimals: int = 0) -> "Tensor":
+    def __round__(self, decimals: int = 0) -> Tensor:
         return self.round(decimals)
 
     def __len__(self) -> int:
@@ -199,7 +199,7 @@ class Tensor:
             raise ShapeError(f"a rank-0 tensor ({self.type}) has no length")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["Tensor"]:
+    def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -240,7 +240,7 @@ class Update:
     tensor: Tensor
     key: Any
 
-    def __getitem__(self, key: Any) -> "Update":
+    def __getitem__(self, key: Any) -> Update:
         return Update(self.tensor, key)
 
     def set(self, values: Any) -> Tensor:

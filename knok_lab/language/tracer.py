@@ -31,7 +31,7 @@ _VIEWS = frozenset(
 
 
 class _State(threading.local):
-    trace: "Trace | None" = None
+    trace: Trace | None = None
 
 
 state = _State()

@@ -83,7 +83,7 @@ class Writable(Tensor):
             left[key] = False
             self._unwritten = left if left.any() else False
 
-    def _updated(self, op: str, other: Any) -> "Writable":
+    def _updated(self, op: str, other: Any) -> Writable:
         self[...] = OPS[op](self, other)
         return self
 

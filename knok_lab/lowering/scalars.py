@@ -17,7 +17,7 @@ def element_type(dtype: DType) -> Any:
     return floats[dtype.name].get()
 
 
-def literal(number: Any, dtype: DType) -> "Scalar":
+def literal(number: Any, dtype: DType) -> Scalar:
     type = element_type(dtype)
     if dtype.kind == "float":
         return Scalar(arith.constant(type, ir.FloatAttr.get(type, float(number))), dtype)
@@ -30,20 +30,20 @@ def literal(number: Any, dtype: DType) -> "Scalar":
 
 def _binary(
     on_floats: Any, on_integers: Any, on_unsigned: Any = None
-) -> Callable[["Scalar", Any], "Scalar"]:
-    def apply(self: "Scalar", other: Any) -> "Scalar":
+) -> Callable[[Scalar, Any], Scalar]:
+    def apply(self: Scalar, other: Any) -> Scalar:
         builder = (self.dtype.is_unsigned and on_unsigned) or on_integers
         return self.apply(on_floats if self.is_float else builder, other)
 
     return apply
 
 
-def _reflected(forward: Callable[["Scalar", Any], "Scalar"]) -> Callable[["Scalar", Any], "Scalar"]:
+def _reflected(forward: Callable[[Scalar, Any], Scalar]) -> Callable[[Scalar, Any], Scalar]:
     return lambda self, other: forward(self.like(other), self)
 
 
-def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[["Scalar", Any], "Scalar"]:
-    def compare(self: "Scalar", other: Any) -> "Scalar":
+def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[[Scalar, Any], Scalar]:
+    def compare(self: Scalar, other: Any) -> Scalar:
         operands = self.value, self.like(other).value
         if self.is_float:
             return Scalar(arith.cmpf(arith.CmpFPredicate[on_floats], *operands), boolean)
@@ -66,17 +66,17 @@ class Scalar:
     def is_float(self) -> bool:
         return self.dtype.kind == "float"
 
-    def like(self, other: Any) -> "Scalar":
+    def like(self, other: Any) -> Scalar:
         return other if isinstance(other, Scalar) else literal(other, self.dtype)
 
-    def apply(self, builder: Any, *others: Any) -> "Scalar":
+    def apply(self, builder: Any, *others: Any) -> Scalar:
         return Scalar(builder(self.value, *[self.like(x).value for x in others]), self.dtype)
 
-    def cast(self, builder: Any, dtype: DType) -> "Scalar":
+    def cast(self, builder: Any, dtype: DType) -> Scalar:
         return Scalar(builder(element_type(dtype), self.value), dtype)
 
     @property
-    def bits(self) -> "Scalar":
+    def bits(self) -> Scalar:
         """A 32- or 64-bit float as the integer with the same bits."""
         return self.cast(arith.bitcast, i64 if self.dtype.itemsize == 8 else i32)
 
@@ -104,38 +104,38 @@ class Scalar:
     maximum = _binary(arith.maximumf, arith.maxsi, arith.maxui)
     minimum = _binary(arith.minimumf, arith.minsi, arith.minui)
 
-    def __neg__(self) -> "Scalar":
+    def __neg__(self) -> Scalar:
         return self.apply(arith.negf) if self.is_float else 0 - self
 
-    def __abs__(self) -> "Scalar":
+    def __abs__(self) -> Scalar:
         return self.apply(math.absf) if self.is_float else self.maximum(-self)
 
-    def __invert__(self) -> "Scalar":
+    def __invert__(self) -> Scalar:
         return self ^ -1
 
-    def equals(self, other: Any) -> "Scalar":
+    def equals(self, other: Any) -> Scalar:
         if self.is_float and isinstance(other, Scalar) and other.value == self.value:
             # By the bits, since VMVX and some GPU drivers take x == x to be true.
             return abs(self).bits <= self.like(float("inf")).bits
         return self._equals(other)
 
-    def differs(self, other: Any) -> "Scalar":
+    def differs(self, other: Any) -> Scalar:
         return ~self.equals(other)
 
-    def rint(self) -> "Scalar":
+    def rint(self) -> Scalar:
         return self.apply(math.roundeven)
 
-    def floor(self) -> "Scalar":
+    def floor(self) -> Scalar:
         return self.apply(math.floor)
 
-    def with_sign_of(self, other: "Scalar") -> "Scalar":
+    def with_sign_of(self, other: Scalar) -> Scalar:
         """VMVX has no `copysign`, and lavapipe gets a mask of the sign bit wrong."""
         size = abs(self).bits
         return select(other.bits < 0, size + size.dtype.limits[0], size).cast(
             arith.bitcast, self.dtype
         )
 
-    def clamp(self, low: Any, high: Any) -> "Scalar":
+    def clamp(self, low: Any, high: Any) -> Scalar:
         """NaN stays NaN."""
         return select(self < low, low, select(self > high, high, self))
 

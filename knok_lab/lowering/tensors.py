@@ -46,7 +46,7 @@ class Lowered:
     def rank(self) -> int:
         return len(self.type.shape)
 
-    def stored(self) -> "Lowered":
+    def stored(self) -> Lowered:
         return self if self.built is not None else Lowered(self.type, self.value)
 
 

@@ -34,7 +34,7 @@ class _Nest:
     tiles: dict[str, list[int]]
 
     @classmethod
-    def of(cls, op: Any) -> "_Nest":
+    def of(cls, op: Any) -> _Nest:
         loops = loop_nest(op) if "indexing_maps" in op.attributes else ([], [])
         return cls(op, *loops, tile_levels(op))
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _UPDATING_ARRAYS = new_lock()  # NumPy's arrays have no lock of their own
 
 
-def load(binary: Binary, driver: str) -> "Executable":
+def load(binary: Binary, driver: str) -> Executable:
     from knok_lab.runtime import on_gpu, on_host  # IREE's runtime is slow to import
 
     is_local = driver.startswith("local")

@@ -57,8 +57,9 @@ class Executable:
             self._context = iree.VmContext(device.instance, [device.module, module])
         except (RuntimeError, ValueError, IndexError) as error:
             raise self._failure("load", error) from None
-        # An edited stage may have kept the graph's own name.
-        self.entry = next((name for name in module.function_names if name[:2] != "__"), ENTRY)
+        # An artifact or an edited stage has the graph's own name.
+        exported = (name for name in module.function_names if name not in ("__init", "__deinit"))
+        self.entry = next(exported, ENTRY)
         self._function = module.lookup_function(self.entry)
         self._weights = [
             self._sender(TensorType(as_dtype(array.dtype), array.shape))(array)

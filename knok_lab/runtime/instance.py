@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from knok_lab.compiler.binary import ENTRY
 from knok_lab.compiler.costs import peak_bytes
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
@@ -36,6 +37,7 @@ class Instance:
     rules: tuple[Rule, ...] = ()
     edited: StageText | None = None
     choices: Choices | None = None  # in place of the usual ones
+    entry: str = ENTRY  # the name that the module exports
 
     @cached_property
     def flat(self) -> Function:
@@ -43,12 +45,12 @@ class Instance:
         return inline(self.function)
 
     @cached_property
-    def _as_written(self) -> "Instance | None":
+    def _as_written(self) -> Instance | None:
         """Never `self`: that cycle would keep the weights alive."""
         return Instance(self.written, self.target) if self.written else None
 
     @property
-    def baseline(self) -> "Instance":
+    def baseline(self) -> Instance:
         """The graph as the user wrote it, which checks compare with."""
         return self._as_written or self
 
@@ -62,7 +64,8 @@ class Instance:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.optimized.function, self.target, self.flags, self.edited, self.choices)
+        function = self.optimized.function
+        return Program(function, self.target, self.flags, self.edited, self.choices, self.entry)
 
     @cached_property
     def driver(self) -> str:
@@ -74,10 +77,10 @@ class Instance:
         return "local-sync" if is_small else target.kind.drivers[0]
 
     @cached_property
-    def executable(self) -> "Executable | Isolated":
+    def executable(self) -> Executable | Isolated:
         return (Isolated if self.program.edited else load)(self.program.binary, self.driver)
 
-    def load(self) -> "Executable | Isolated":
+    def load(self) -> Executable | Isolated:
         """Compile and load now, so that a timed call does not."""
         return self.executable
 

@@ -22,7 +22,7 @@ _MOST_PROCESSES = 8
 
 _recent: dict[Worker, None] = {}
 _lock = new_lock()
-_served: list["Executable"] = []  # in the worker
+_served: list[Executable] = []  # in the worker
 
 
 def serve(module: tuple[Binary, str] | None, method: str, arrays: list[Array], *rest: Any) -> Any:

@@ -17,7 +17,7 @@ def available_bytes() -> int:
         limit = int((group / "memory.max").read_text())
         counters = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
         return min(available, limit - int(counters["anon"]))
-    except (OSError, ValueError):  # no such file, or the limit is "max"
+    except OSError, ValueError:  # no such file, or the limit is "max"
         return available
 
 

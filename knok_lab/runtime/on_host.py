@@ -70,7 +70,7 @@ class HostExecutable(Executable):
             try:
                 if _address(_first_byte(array)) % _ALIGNMENT:
                     array = aligned_copy(array)
-            except (TypeError, ValueError):  # read-only, or not in row-major order
+            except TypeError, ValueError:  # read-only, or not in row-major order
                 array = aligned_copy(array)
             return _BufferView(lend(array, _MEMORY, _USAGE), shape, element).ref, array
 

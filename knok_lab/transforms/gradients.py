@@ -35,7 +35,7 @@ class _Differentiator(Trace):
 
     def forward(
         self, function: Function, arguments: Sequence[Tensor], wanted: Sequence[bool]
-    ) -> "_Tape":
+    ) -> _Tape:
         tape = _Tape(self, function, arguments, wanted)
         for node in function.needed_for(function.results):
             tape.record(node)

@@ -29,7 +29,7 @@ class Step:
     @classmethod
     def of(
         cls, rule: Callable[..., Any], before: Tensor, after: Tensor, added: Sequence[Node]
-    ) -> "Step":
+    ) -> Step:
         """The removed nodes are those behind `before` that `after` no longer reads."""
         added = fragment("", added, ()).needed_for([after.value])
         kept = {after.value, *(value for node in added for value in node.operands)}

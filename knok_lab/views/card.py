@@ -86,7 +86,7 @@ def as_text(card: Card) -> str:
         "Rewrites": _rewrite_lines(card) if card.view == "rewrites" else [],
         "Inputs": [f"{name}: {type}  {source}" for name, type, source in card.inputs],
         "Result": [line for r in card.results for line in f"{r.title}: {r.text}".splitlines()],
-        "Timing": [f"{name:8} {text}" for name, text in _timing_rows(card)],
+        "Timing": [f"{name:9} {text}" for name, text in _timing_rows(card)],
         "Notes": "\n".join(card.notes).splitlines(),
     }
     speed = card.timing.comparison if card.timing else ""
@@ -117,14 +117,14 @@ def _timing_panel(card: Card) -> Markup:
         return Markup()
     parts = [_heading("timing"), facts(_timing_rows(card))]
     if card.timing and card.timing.reference:
-        times = {card.target: card.timing.median, "NumPy": card.timing.reference}
+        times = {card.target: card.timing.median, "reference": card.timing.reference}
 
         def bar(name: str, colour: str) -> tuple[str, Markup]:
             width = max(2, round(260 * times[name] / max(times.values())))
             style = f"display:inline-block;width:{width}px;height:11px;background:{colour}"
             return name, tag("span", tag("span", style=style), " ", format_seconds(times[name]))
 
-        bars = bar(card.target, "#0072b2"), bar("NumPy", "#a5adb5")
+        bars = bar(card.target, "#0072b2"), bar("reference", "#a5adb5")
         parts += [_heading(card.timing.comparison), facts(bars)]
     return tag("div", *parts)
 
@@ -165,7 +165,9 @@ def as_html(card: Card) -> str:
     body = tag("div", *parts, style="padding:0 12px 8px")
     style = f"border:{RULE};border-radius:6px;font-size:13px;width:100%;box-sizing:border-box"
     sheet = tag("style", Markup(asset("saved.css")))
-    return str(sheet + tag("div", header, body, class_="knok-saved", style=style))
+    # The live card compares this with its own state, to tell whether the notebook holds that.
+    classes = f"knok-saved knok-holds-{card.target}-{len(card.answers)}"
+    return str(sheet + tag("div", header, body, class_=classes, style=style))
 
 
 def as_document(card: Card) -> dict[str, Any]:

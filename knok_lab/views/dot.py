@@ -35,7 +35,7 @@ class Box:
 @dataclass(frozen=True)
 class Cluster:
     title: str
-    items: Sequence["Box | Cluster"]
+    items: Sequence[Box | Cluster]
     id: int = 0  # from the same series as the boxes', if it can be folded
 
 

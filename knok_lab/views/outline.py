@@ -22,7 +22,7 @@ class Part:
     numbers: Sequence[int]
     key: Hashable  # equal for parts that look alike
     title: str = ""
-    parts: Sequence["Part"] = ()
+    parts: Sequence[Part] = ()
     weight: int = 1  # the ops in it
 
 

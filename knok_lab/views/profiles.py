@@ -121,7 +121,7 @@ class ExplainedProfile(Profile):
     @classmethod
     def of(
         cls, instance: Instance, kernels: Kernels, arguments: Sequence[Array]
-    ) -> "ExplainedProfile":
+    ) -> ExplainedProfile:
         profile = measure_profile(instance, kernels, arguments)
         peaks = machine_peaks() if instance.target.kind.backend == "llvm-cpu" else None
         if peaks:  # measured at a busy moment, the roof could lie below a kernel

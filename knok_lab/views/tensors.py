@@ -66,7 +66,7 @@ def _ranges(shape: Sequence[int], where: Any) -> list[range]:
     items[dots : dots + 1] = [slice(None)] * (len(shape) - named)
     try:
         picked = [range(size)[item] for size, item in zip(shape, items, strict=True)]
-    except (IndexError, TypeError, ValueError):
+    except IndexError, TypeError, ValueError:
         raise RangeError(
             f"where={where!r} does not fit the shape {list(shape)}",
             "Give an integer or a slice for each axis, as in np.s_[0, :, 2:5].",
@@ -104,7 +104,7 @@ class TensorView:
     tolerances: tuple[float | None, float | None] = (None, None)
     most: tuple[int, int, int] = (4, 12, 9)  # slices, rows, columns
 
-    def __getitem__(self, where: Any) -> "TensorView":
+    def __getitem__(self, where: Any) -> TensorView:
         _ranges(self.arrays[0].shape, where)
         return replace(self, where=where)
 

@@ -12,10 +12,10 @@ from knok_lab.views.card import asset
 class CardWidget(anywidget.AnyWidget):
     _esm = asset("widget.js")
     _css = asset("card.css")
-    document = traitlets.Dict().tag(sync=True)
+    bundle = traitlets.Dict().tag(sync=True)  # the saved output's data, the document among them
 
-    def __init__(self, document: dict[str, Any], answer: Callable[[Any], Any]) -> None:
-        super().__init__(document=document)
+    def __init__(self, bundle: dict[str, Any], answer: Callable[[Any], Any]) -> None:
+        super().__init__(bundle=bundle)
         self._answer: Callable[[Any], Any] | None = answer
         self.on_msg(CardWidget._reply)
 

@@ -1,5 +1,5 @@
 import { Library } from "./answers";
-import type { CardDocument, Host, Profile } from "./document";
+import { type CardDocument, type Host, looksSame, type Profile } from "./document";
 import { button, element, select } from "./dom";
 import { isSame, listen, send } from "./events";
 import { expressionAt, litExtents, type Selection } from "./links";
@@ -20,6 +20,8 @@ export class Card implements Context {
   private readonly inspector = inspector(this);
   private readonly panes: Panes;
   private readonly followers: ((document: CardDocument) => void)[] = [];
+  /** What the kernel has been asked to do, and has not finished. */
+  private request?: { target?: string };
 
   constructor(
     private document: CardDocument,
@@ -38,7 +40,7 @@ export class Card implements Context {
       const source = (await this.sources()).find((own) => isSame(own, lines));
       if (source) this.select(expressionAt(source, line, column));
     });
-    this.update(document);
+    this.draw();
     void this.fitHeight();
   }
 
@@ -46,8 +48,19 @@ export class Card implements Context {
     if (document.target !== this.document.target && this.selection?.link.kernels?.length) {
       this.select(undefined); // the other target has other kernels
     }
+    const isUnchanged = looksSame(document, this.document);
     this.document = document;
     this.library.update(document);
+    if (!isUnchanged) this.draw();
+    for (const follower of this.followers) follower(document);
+  }
+
+  showError(error: string): void {
+    this.update({ ...this.document, error });
+  }
+
+  private draw(): void {
+    const { document } = this;
     this.drawHeader();
     this.panes.update(document);
     this.footer.replaceChildren(
@@ -55,7 +68,15 @@ export class Card implements Context {
       ...document.notes.map((note) => element("div", "knok-note", note)),
       ...(document.error ? [element("div", "knok-error", document.error)] : []),
     );
-    for (const follower of this.followers) follower(document);
+  }
+
+  /** Until the kernel answers, the header goes on showing the old target with its own result. */
+  private async ask(request: { target?: string }, answer?: Promise<unknown>): Promise<void> {
+    this.request = request;
+    this.drawHeader();
+    await answer?.catch((error: Error) => this.showError(error.message));
+    this.request = undefined;
+    this.drawHeader();
   }
 
   select(selection: Selection | undefined, from?: Element): void {
@@ -89,21 +110,24 @@ export class Card implements Context {
   }
 
   private drawHeader(): void {
-    const { document, host, node } = this;
+    const { document, host, node, request } = this;
     const { signature, targets, target, status, tone, busy, median } = document;
     const choices = targets.map((name): [string, string] => [name, name]);
-    const selector = select("Target", choices, target, (name) => void host?.retarget(name));
-    selector.disabled = busy || !host;
+    const selector = select("Target", choices, target, (name) => {
+      void this.ask({ target: name }, host?.retarget(name));
+    });
+    selector.disabled = busy || !host || Boolean(request);
+    const isWaiting = request?.target && request.target !== target;
+    const waiting = `waiting for the kernel to try ${request?.target}`;
+    const next = isWaiting ? element("span", "", element("i", "knok-spinner"), waiting) : "";
     const mark = busy ? element("i", "knok-spinner") : MARKS[tone];
     const time = element("span", "knok-median", median);
     time.title = "The median time of a call";
     const keep = button("Keep all", "Compute every view, and keep them in the notebook", () => {
-      keep.replaceChildren(element("i", "knok-spinner"), "Keep all");
-      host?.keepEverything().then(
-        () => this.drawHeader(),
-        (error: Error) => this.update({ ...this.document, error: error.message }),
-      );
+      void this.ask({}, host?.keepEverything());
     });
+    if (request && !request.target) keep.prepend(element("i", "knok-spinner"));
+    keep.disabled = Boolean(request);
     keep.hidden = busy || !host;
     const follow = (listener: (document: CardDocument) => void) => this.followers.push(listener);
     const detach = button("◨", "Open in side panel", () =>
@@ -114,7 +138,7 @@ export class Card implements Context {
     const verdict = element("span", `knok-${tone}`, mark, status);
     this.header.replaceChildren(
       element("span", "knok-signature", element("b", "", name), signature.slice(name.length)),
-      element("span", "knok-state", selector, verdict, time, keep, detach),
+      element("span", "knok-state", selector, verdict, time, next, keep, detach),
     );
   }
 }

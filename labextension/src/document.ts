@@ -22,6 +22,31 @@ export interface CardDocument {
   error: string;
 }
 
+export const MIME_TYPE = "application/vnd.knok-lab.card+json";
+
+/** The data of a card's saved output. */
+export interface Bundle {
+  [MIME_TYPE]: CardDocument;
+  "text/html": string;
+  "text/plain": string;
+}
+
+/** Whether two documents show the same, whichever answers they carry. */
+export const looksSame = (first: CardDocument, second: CardDocument) =>
+  (Object.keys(first) as (keyof CardDocument)[]).every(
+    (key) => key === "answers" || isEqual(first[key], second[key]),
+  );
+
+/** Saving a notebook sorts the keys of its JSON. */
+function isEqual(first: unknown, second: unknown): boolean {
+  if (!(first instanceof Object && second instanceof Object)) return first === second;
+  const entries = Object.entries(first);
+  return (
+    entries.length === Object.keys(second).length &&
+    entries.every(([key, value]) => isEqual(value, second[key as keyof object]))
+  );
+}
+
 /** What `knok_lab/card/explorer.py` answers, by the first part of a question like `text/flow`. */
 export interface Answers {
   /** Followed by the toggled folds, sorted and joined by commas. */

@@ -1,4 +1,4 @@
-import type { CardDocument, Extent, Host, Source } from "./document";
+import type { Bundle, CardDocument, Extent, Host, Source } from "./document";
 
 /** How cards and the JupyterLab plugin talk. A widget's card is from another bundle of script. */
 export interface Messages {
@@ -6,6 +6,8 @@ export interface Messages {
   "knok-lit": { source: Source; extents: Extent[] }[];
   /** From a card: open it again at the side. */
   "knok-detach": { document: CardDocument; host?: Host; follow: Follow };
+  /** From a live card to the saved one before it: what the notebook should now hold. */
+  "knok-save": Bundle;
   /** To a card: a click in an editor that has these lines. */
   "knok-pick": { lines: string[]; line: number; column: number };
 }

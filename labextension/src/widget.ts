@@ -1,5 +1,6 @@
 import { Card } from "./card";
-import type { CardDocument } from "./document";
+import { type Bundle, MIME_TYPE } from "./document";
+import { send } from "./events";
 
 interface Reply {
   id: string;
@@ -9,7 +10,7 @@ interface Reply {
 
 /** The part of anywidget's model that is used here. */
 interface Model {
-  get(name: "document"): CardDocument;
+  get(name: "bundle"): Bundle;
   send(request: object): void;
   on(event: string, listener: (reply: Reply) => void): void;
   /** In JupyterLab, where a model is not told that its kernel has ended. */
@@ -20,6 +21,28 @@ type StatusListener = (kernel: unknown, status: string) => void;
 type StatusSignal = Record<"connect" | "disconnect", (listener: StatusListener) => void>;
 
 const GONE = "The kernel behind this card is gone. Run the cell to see this view.";
+const NOT_SAVED =
+  "The notebook does not hold this card's changes. Run the cell again to save them.";
+const SETTLING_MS = 1000;
+
+/** The saved card, which is the output before the live one. */
+const savedBefore = (live: HTMLElement) =>
+  live
+    .closest(".jp-OutputArea-child")
+    ?.previousElementSibling?.querySelector<HTMLElement>(".knok-saved");
+
+/** A notebook that was opened again ignores the kernel's updates, so the extension makes them. */
+function save(live: HTMLElement, bundle: Bundle): void {
+  const saved = savedBefore(live);
+  if (saved) send(saved, "knok-save", bundle);
+}
+
+/** Whether there is no extension to do that, and the saved card has fallen behind. */
+function isUnsaved(live: HTMLElement, bundle: Bundle): boolean {
+  const [saved, { target, answers }] = [savedBefore(live), bundle[MIME_TYPE]];
+  const state = `knok-holds-${target}-${Object.keys(answers).length}`;
+  return Boolean(saved && !saved.dataset.knokSaves && !saved.classList.contains(state));
+}
 
 export default {
   render({ model, el }: { model: Model; el: HTMLElement }) {
@@ -50,15 +73,28 @@ export default {
     statusChanged?.connect(watch);
     model.on("comm:close", giveUp);
 
-    const card = new Card(model.get("document"), {
+    const card = new Card(model.get("bundle")[MIME_TYPE], {
       ask: (question) => ask({ question }),
-      // A failure arrives in the next document.
-      retarget: (target) => ask({ target }).catch(() => undefined),
+      retarget: (target) => ask({ target }),
       keepEverything: () => ask({}),
     });
-    model.on("change:document", () => card.update(model.get("document")));
+    let timer: number | undefined;
+    const keepSaved = () => {
+      save(el, model.get("bundle"));
+      clearTimeout(timer);
+      timer = setTimeout(() => {
+        save(el, model.get("bundle")); // at first, this view may not be in the page yet
+        if (isUnsaved(el, model.get("bundle"))) card.showError(NOT_SAVED);
+      }, SETTLING_MS);
+    };
+    model.on("change:bundle", () => {
+      card.update(model.get("bundle")[MIME_TYPE]);
+      keepSaved();
+    });
     el.append(card.node);
+    keepSaved();
     return () => {
+      clearTimeout(timer);
       statusChanged?.disconnect(watch);
       giveUp();
     };

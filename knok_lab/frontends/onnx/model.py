@@ -42,7 +42,7 @@ def element_type(code: int) -> DType:
     is_named = code in onnx.TensorProto.DataType.values()
     try:
         return as_dtype(helper.tensor_dtype_to_np_dtype(code))
-    except (KeyError, DTypeError):
+    except KeyError, DTypeError:
         name = onnx.TensorProto.DataType.Name(code) if is_named else code
         hint = f"The types are {', '.join(DTYPES)}."
         raise DTypeError(f"the element type {name}", hint) from None

@@ -122,7 +122,9 @@ class Meaning:
             raise ValueError(error) from None
         # An op with no inference of its own gives the type of its first input.
         found = (inferred.get(name, types[0]) if name else None for name in self.outputs)
-        return [None if type is None else element_type(type.tensor_type.elem_type) for type in found]
+        return [
+            None if type is None else element_type(type.tensor_type.elem_type) for type in found
+        ]
 
     def body(self, types: Sequence[Any]) -> tuple[Any, Context]:
         """The op's FunctionProto for inputs of these TypeProtos, and the context of its nodes."""

@@ -41,7 +41,7 @@ class _Frame:
     generics: Generics
     callers: tuple[Span, ...] = ()
 
-    def inner(self) -> "_Frame":
+    def inner(self) -> _Frame:
         return replace(self, variables=self.variables.new_child())
 
 

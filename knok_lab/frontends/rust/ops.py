@@ -29,16 +29,16 @@ class Options:
     borders: tuple[Pair, Pair] = (0, 0), (0, 0)
     group_count: int = 1
 
-    def padding(self, top: int, bottom: int, left: int, right: int) -> "Options":
+    def padding(self, top: int, bottom: int, left: int, right: int) -> Options:
         return replace(self, borders=((top, bottom), (left, right)))
 
-    def stride(self, height: int, width: int) -> "Options":
+    def stride(self, height: int, width: int) -> Options:
         return replace(self, strides=(height, width))
 
-    def dilation(self, height: int, width: int) -> "Options":
+    def dilation(self, height: int, width: int) -> Options:
         return replace(self, dilations=(height, width))
 
-    def groups(self, groups: int) -> "Options":
+    def groups(self, groups: int) -> Options:
         return replace(self, group_count=groups)
 
 

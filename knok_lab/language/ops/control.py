@@ -74,7 +74,7 @@ def _adapting_numbers(attempt: Callable[[DType | None], R]) -> R:
     start, size, origin = len(trace.nodes), trace.size, trace.origin
     try:
         return attempt(None)
-    except (DTypeError, ShapeError):
+    except DTypeError, ShapeError:
         for dtype in dict.fromkeys(value.type.dtype for value in trace.tensors):
             trace.nodes[start:] = [node for node in trace.nodes[start:] if node.op == "captured"]
             trace.size, trace.origin = size, origin

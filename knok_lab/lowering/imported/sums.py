@@ -57,7 +57,9 @@ def _add_in(op: Any, start: Lowered, term: Any, reduced: list[int], wide: DType)
                 copy.operands[place] = copies.get(operand, operand)
             copies.update(zip(step.results, copy.results, strict=True))
         factors = list(term.owner.operands) if _is_product(term) else [term]
-        first, *others = (convert(Scalar(copies.get(x, x), start.type.dtype), wide) for x in factors)
+        first, *others = (
+            convert(Scalar(copies.get(x, x), start.type.dtype), wide) for x in factors
+        )
         total = Scalar(block.arguments[len(op.operands) - 1], wide)
         linalg.yield_([(total + math.prod(others, start=first)).value])
     return _converted(Lowered(wide_start.type, nest.results[0]), start.type.dtype).value
@@ -101,6 +103,10 @@ def keep_digits(op: Any, has_f64: bool) -> None:
                 replace_op(op, _add_in(op, start, term, reduced, wide))
         elif isinstance(_combined_term(op, "arith.mulf"), ir.BlockArgument):
             x = as_lowered(op.operands[0])
-            if x and len(op.operands) == 2 and [loop for loop in reads[0] if loop not in reduced] == reads[-1]:
+            if (
+                x
+                and len(op.operands) == 2
+                and [loop for loop in reads[0] if loop not in reduced] == reads[-1]
+            ):
                 axes = [axis for axis, loop in enumerate(reads[0]) if loop in reduced]
                 replace_op(op, _multiply_in_order(start, x, axes))

@@ -50,15 +50,15 @@ class Index:
     offset: int = 0
 
     @classmethod
-    def of(cls, loop: Loop) -> "Index":
+    def of(cls, loop: Loop) -> Index:
         return cls(((loop, 1),) if loop.length > 1 else ())
 
-    def __add__(self, other: "Index") -> "Index":
+    def __add__(self, other: Index) -> Index:
         factors = Counter(dict(self.factors))
         factors.update(dict(other.factors))
         return Index(tuple(sorted(factors.items())), self.offset + other.offset)
 
-    def __mul__(self, by: int) -> "Index":
+    def __mul__(self, by: int) -> Index:
         return Index(tuple((loop, n * by) for loop, n in self.factors), self.offset * by)
 
     def step(self, loop: Loop) -> int:
@@ -72,7 +72,7 @@ class Term:
     kind: str
     type: Any
     source: Any = None  # the memref, the scalar, or the op to apply or to combine with
-    operands: tuple["Term", ...] = ()  # of a reduction: its start and its term
+    operands: tuple[Term, ...] = ()  # of a reduction: its start and its term
     indices: tuple[Index, ...] = ()
     bound: tuple[Loop, ...] = ()
     loops: frozenset[Loop] = field(default=frozenset())  # those that its value depends on

@@ -1,13 +1,15 @@
 import type { IRenderMime } from "@jupyterlab/rendermime-interfaces";
 import { Widget } from "@lumino/widgets";
 import { Card } from "../card";
-import type { CardDocument } from "../document";
+import { type CardDocument, looksSame, MIME_TYPE } from "../document";
 import { element } from "../dom";
+import { listen } from "../events";
 
-const MIME_TYPE = "application/vnd.knok-lab.card+json";
+const answerCount = (document: CardDocument) => Object.keys(document.answers).length;
 
 /** A card with no kernel, or whose cell is running. It is built only while no live card hides it. */
 class SavedCard extends Widget implements IRenderMime.IRenderer {
+  private model?: IRenderMime.IMimeModel;
   private document?: CardDocument;
   private card?: Card;
   private readonly observer = new ResizeObserver(() => this.draw());
@@ -15,10 +17,18 @@ class SavedCard extends Widget implements IRenderMime.IRenderer {
   constructor() {
     super();
     this.addClass("knok-saved");
+    this.node.dataset.knokSaves = "true";
     this.observer.observe(this.node);
+    listen(this.node, "knok-save", (bundle) => {
+      const [saved, live] = [this.document, bundle[MIME_TYPE]];
+      if (saved && !(looksSame(live, saved) && answerCount(live) === answerCount(saved))) {
+        this.model?.setData({ data: bundle as unknown as IRenderMime.IMimeModel["data"] });
+      }
+    });
   }
 
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
+    this.model = model;
     this.document = model.data[MIME_TYPE] as unknown as CardDocument;
     this.card = undefined;
     this.node.replaceChildren();

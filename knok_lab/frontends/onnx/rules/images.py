@@ -48,11 +48,11 @@ class _Sweep:
     def count(self) -> int:
         return (self.size + sum(self.padding) - self.reach) // self.stride + 1
 
-    def with_border(self, total: int, auto_pad: str) -> "_Sweep":
+    def with_border(self, total: int, auto_pad: str) -> _Sweep:
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         return replace(self, before=before, after=total - before)
 
-    def rounded_up(self) -> "_Sweep":
+    def rounded_up(self) -> _Sweep:
         """A window that would start in the padding at the end is left out."""
         spare = self.size + self.before + self.after - self.reach
         overhang = -spare % self.stride

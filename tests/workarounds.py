@@ -1,0 +1,319 @@
+"""How to switch off each workaround for a fault of IREE's, and the test that then fails.
+
+A row maps dotted names to what stands in for them. Those in `lowering` and `pipeline` are replaced
+in the compiler's worker, and the others where the graph is called.
+"""
+
+import contextlib
+import importlib
+import os
+import tempfile
+from unittest import mock
+
+import numpy as np
+
+F32, F64 = np.float32, np.float64
+
+
+def same(x, *_, **__):
+    return x
+
+
+def nothing(*_, **__):
+    return None
+
+
+def no_values(*_, **__):
+    return set()
+
+
+def lowering(name):
+    return importlib.import_module(f"knok_lab.lowering.{name}")
+
+
+def without_rule(name):
+    from knok_lab.transforms.legalize import RULES
+
+    return {"transforms.legalize.RULES": [rule for rule in RULES if rule.__name__ != name]}
+
+
+def without_flags(word):
+    from knok_lab.compiler.tuning import PORTABLE_FLAGS
+
+    return {"compiler.tuning.PORTABLE_FLAGS": [flag for flag in PORTABLE_FLAGS if word not in flag]}
+
+
+def irees_own(**ops):
+    """For each of these primitives, the one op of MLIR that is named."""
+
+    def apply(name):
+        dialect, _, op = name.partition(".")
+        builder = getattr(importlib.import_module(f"iree.compiler.dialects.{dialect}"), op)
+        return lambda x, *others: x.apply(builder, *others)
+
+    def element_rules(backend):
+        ours = lowering("elements").element_rules(backend)
+        return ours | {primitive: apply(name) for primitive, name in ops.items()}
+
+    return {"lowering.module.element_rules": element_rules}
+
+
+def plain_conversion(widens):
+    def convert(x, dtype=None):
+        arith, types = lowering("scalars").arith, importlib.import_module("knok_lab.ir.types")
+        return x.cast(arith.extf, types.f32) if widens else x.cast(arith.truncf, dtype)
+
+    return convert
+
+
+def reduced_in_lanes(type, x, axes):
+    return lowering("rules")._reduce(1, lambda a, b: a * b, type, x, axes)
+
+
+def tensor_rule(name, rule):
+    def lookup(op):
+        return rule if op == name else lowering("rules").TENSOR_RULES[op]
+
+    rules = mock.MagicMock(__contains__=lambda _, op: op in lowering("rules").TENSOR_RULES)
+    rules.__getitem__.side_effect = lookup
+    return {"lowering.module.TENSOR_RULES": rules}
+
+
+def forgetting_the_copies(self, arguments):
+    from iree.runtime import VmVariantList
+
+    references = VmVariantList(len(arguments))
+    for place, send in self._senders:
+        references.push_ref(send(arguments[place])[0])
+    return references, []
+
+
+WRONG, IMPORTED = "test_wrong_by_default.test_", "test_imported_numbers.test_"
+FUNCTIONS = WRONG + "elementary_functions_are_good_to_a_few_last_places_everywhere"
+FORESEEN = WRONG + "what_iree_cannot_generate_is_foreseen"
+
+# The replacements, then the test, then its arguments.
+WORKAROUNDS = {
+    "f64 stays f64": (without_flags("demote"), WRONG + "f64_is_not_computed_in_f32"),
+    "precise sin": (irees_own(sin="math.sin"), FUNCTIONS, F32, "cpu"),
+    "precise f64": (irees_own(tanh="math.tanh"), FUNCTIONS, F64, "cpu"),
+    "precise power": (irees_own(power="math.powf"), WRONG + "powers_at_the_edges"),
+    "portable functions": (irees_own(exp="math.exp", log="math.log"), FUNCTIONS, F32, "vulkan"),
+    "guarded division": (
+        irees_own(floor_divide="arith.divsi"),
+        WRONG + "integer_division_never_traps",
+        np.int32,
+    ),
+    "long sums": (
+        {"transforms.legalize.split_all_but_rows": nothing},
+        WRONG + "long_sums",
+        (10**6 + 3, 3),
+    ),
+    "long products": (
+        without_rule("split_long_products"),
+        WRONG + "long_products_running_sums_and_scatters",
+    ),
+    "long cumsums": (
+        without_rule("split_long_cumsums"),
+        WRONG + "long_products_running_sums_and_scatters",
+    ),
+    "long scatters": (
+        {"transforms.legalize.widen_running_sums": nothing},
+        WRONG + "long_products_running_sums_and_scatters",
+    ),
+    "16-bit sums": (
+        without_rule("widen_narrow_types"),
+        WRONG + "16_bit_sums_do_not_stall",
+        np.float16,
+    ),
+    "empty tensors": (without_rule("drop_empty"), WRONG + "a_product_of_no_terms"),
+    "products in order": (
+        tensor_rule("prod", reduced_in_lanes),
+        WRONG + "floats_are_multiplied_in_order",
+        "cpu",
+    ),
+    "range checks": (
+        {"lowering.module._Emitter._require_range": lambda self, node, x: x},
+        WRONG + "an_index_out_of_range_is_an_error_at_its_line",
+        2**32,
+    ),
+    "bf16 by its bits": (
+        {
+            "lowering.elements._to_f32": plain_conversion(widens=True),
+            "lowering.elements._to_half": plain_conversion(widens=False),
+        },
+        WRONG + "rounding_to_bf16_is_kept",
+    ),
+    "rounded products": (
+        {"lowering.module._addends": no_values},
+        WRONG + "a_product_is_rounded_before_it_is_subtracted",
+    ),
+    "updates of a copy": (
+        {"lowering.rules.own_copy": lambda x: x.value},
+        "test_calls.test_updates_leave_arguments_and_weights_alone",
+    ),
+    "values read two ways": (
+        {"lowering.module.read_two_ways": no_values},
+        WRONG + "fusion_keeps_values_whole",
+        "outer difference",
+        64,
+    ),
+    "strided slices": (
+        {"lowering.rules.fenced": same},
+        WRONG + "fusion_keeps_values_whole",
+        "gather from a stride",
+        64,
+    ),
+    "strided insertions": (
+        {"lowering.rules.fenced": same, "lowering.failures.nested_insertions": no_values},
+        WRONG + "nested_insertions_keep_their_strides",
+    ),
+    "constant terms": (
+        {"compiler.pipeline.require_sound": nothing},
+        WRONG + "a_constant_term_is_added_every_time",
+    ),
+    "a second compile": (
+        {"compiler.program.is_irees_failure": nothing},
+        WRONG + "a_kernel_that_iree_cannot_generate_is_split",
+    ),
+    "packing apart": (
+        {"lowering.module.packed_apart": same},
+        "test_wrong_by_default.require_packed_attention",
+        *(79, 4, "cpu:avx2"),
+    ),
+    "two outputs": (
+        {"lowering.failures.products_with_two_outputs": no_values},
+        FORESEEN,
+        "two outputs",
+    ),
+    "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
+    "the stack": (
+        {"lowering.failures.terms_too_large_for_the_stack": no_values},
+        FORESEEN,
+        "column sums",
+    ),
+    "long formulas": ({"lowering.failures.long_formulas": no_values}, FORESEEN, "long formulas"),
+    "a wait in each step": (
+        {"lowering.control._settled": same},
+        "test_control_flow.test_a_long_loop_on_the_thread_pool",
+    ),
+    "stacks updated in place": (
+        {"lowering.control.opaque": same},
+        "test_control_flow.test_a_step_does_not_copy_the_whole_stack",
+    ),
+    "joins after loops": (
+        {"lowering.control.placed_apart": same},
+        "test_control_flow.test_a_loops_result_can_be_joined_to_another_tensor",
+    ),
+    "NaN by its bits": (
+        {
+            "lowering.elements._NAN_AWARE": {},
+            "lowering.scalars.Scalar.equals": lambda a, b: a._equals(b),
+        },
+        WRONG + "nan_is_not_equal_to_itself",
+        "vmvx",
+    ),
+    "own shaders": (
+        {"lowering.module._needs_own_shader": lambda node: False},
+        WRONG + "threads_of_a_shader_do_not_race",
+        "vulkan",
+    ),
+    "no reordering": (
+        {"compiler.pipeline.forbid_reordering": nothing},
+        WRONG + "float_arithmetic_is_not_simplified",
+        "vulkan",
+    ),
+    "hidden zeros": (
+        {"lowering.module.with_hidden_zero": same},
+        WRONG + "float_arithmetic_is_not_simplified",
+        "vulkan",
+    ),
+    "old x86": ({"compiler.pipeline.replace_library_calls": nothing}, FUNCTIONS, F64, "cpu:x86-64"),
+    "locations in products": (
+        {
+            "lowering.module.locate_implied_bodies": nothing,
+            "compiler.pipeline.locate_implied_bodies": nothing,
+        },
+        "test_explorer.test_every_stage_links_each_op_to_the_one_that_made_it",
+        "cpu",
+    ),
+    "locations of fused loops": (
+        {"compiler.pipeline.locate_fused_loops": nothing},
+        "test_explorer.test_a_fused_loop_is_linked_to_all_of_its_ops",
+    ),
+    "a softmax's lines": (
+        {"lowering.module.subtracts_a_maximum": nothing},
+        "test_profile.test_a_softmax_that_is_written_out_keeps_each_of_its_lines",
+    ),
+    "results of their own": (
+        {"runtime.on_host.HostExecutable._unaliased": lambda self, results, inputs: results},
+        "test_calls.test_results_share_memory_with_nothing",
+    ),
+    "16-byte alignment": (
+        {"lowering.module.fit_to_arrays": nothing},
+        "test_calls.test_arrays_on_any_16_byte_boundary",
+    ),
+    "lent arrays": (
+        {"runtime.executable.Executable._send": forgetting_the_copies},
+        "test_memory.test_several_arguments_that_must_be_copied",
+        *("cpu", 1000),
+    ),
+    "imported gathers": (
+        {"lowering.imported.reading.clamp_reads": nothing},
+        IMPORTED + "a_gather_clamps",
+        "cpu",
+    ),
+    "imported scatters": (
+        {"lowering.imported.reading.drop_stray_updates": nothing},
+        IMPORTED + "a_scatter_drops_what_does_not_fit",
+        "cpu",
+    ),
+    "imported functions": (
+        {"lowering.imported.safeguards.replace_scalar_ops": nothing},
+        IMPORTED + "elementary_functions",
+        "f32",
+    ),
+    "imported cosh": (
+        {"lowering.imported.reading.keep_chlo_whole": nothing},
+        IMPORTED + "elementary_functions",
+        "f32",
+    ),
+    "imported sums": (
+        {"lowering.imported.safeguards.keep_digits": nothing},
+        IMPORTED + "long_and_16_bit_sums_keep_their_digits",
+    ),
+    "imported fences": (
+        {"lowering.imported.safeguards.fence": nothing},
+        IMPORTED + "fusion_keeps_values_whole",
+    ),
+}
+
+
+@contextlib.contextmanager
+def switched_off(name, in_compiler):
+    with contextlib.ExitStack() as patches:
+        for target, replacement in WORKAROUNDS[name][0].items():
+            if target.startswith(("lowering.", "compiler.pipeline.")) == in_compiler:
+                patches.enter_context(mock.patch(f"knok_lab.{target}", replacement))
+        yield
+
+
+def complaint_without(name):
+    """What the workaround's test says when it is off. This may crash, so it runs in a worker."""
+    import pytest
+
+    from knok_lab import KnokError, workers
+
+    _, test, *arguments = WORKAROUNDS[name]
+    module, _, function = test.partition(".")
+    run = getattr(importlib.import_module(module), function)
+    compiler = workers.compiler_worker
+    compiler._command[-1] = "altered_compiler"
+    compiler.call("switch_off", name)
+    with tempfile.TemporaryDirectory() as cache, switched_off(name, in_compiler=False):
+        os.environ["KNOK_LAB_CACHE"] = cache
+        try:
+            run(*arguments)
+        except (AssertionError, KnokError, pytest.fail.Exception) as error:
+            return f"{type(error).__name__}: {error}"
+    return ""
