@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from knok_lab.graphs import Graph
 from knok_lab.ir.errors import (
@@ -21,7 +21,7 @@ from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import current, state
 from knok_lab.transforms.gradients import differentiate
 
-Wrt: TypeAlias = int | str | Sequence[int | str]
+type Wrt = int | str | Sequence[int | str]
 
 
 def _positions(wrt: Wrt, names: Sequence[str]) -> Any:

@@ -41,4 +41,5 @@ def break_our_tiling_once():
 def switch_off(name):
     """One of the workarounds. The one before is switched on again."""
     _alterations.close()
+    service._kept.clear()
     _alterations.enter_context(switched_off(name, in_compiler=True))

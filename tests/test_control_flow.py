@@ -112,6 +112,15 @@ def test_a_step_does_not_copy_the_whole_stack():
     assert "stream.cmd.copy" in stream and not re.search(r"stream.cmd.copy .*\], %c16000 :", stream)
 
 
+def test_each_step_waits_for_the_one_before():
+    """Queued all at once, the steps crash the thread pool only now and then."""
+    lines = rnn.specialize(T=1000).mlir("stream").splitlines()
+    start, end = (
+        next(k for k, line in enumerate(lines) if op in line) for op in ("scf.for", "scf.yield")
+    )
+    assert any("stream.timepoint.await" in line for line in lines[start:end])
+
+
 @mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
 def test_a_long_loop_on_the_thread_pool():
     xs, w = normal(3000, 4), normal(4, 4) / 4

@@ -162,7 +162,8 @@ errors = [abs(y - in_numpy(np.float64(x))).max()]
 for length in LENGTHS:
     for rows in (table[:length, 40:552], table.reshape(600, -1)[:512, :length].T):
         errors.append(abs(encoder(rows, qkv, out, up, down) - in_numpy(np.float64(rows))).max())
-print(f"{sum(error < 1e-4 for error in errors)} of {len(errors)} agree, within {max(errors):.1e}")"""
+agreeing = sum(error < 1e-4 for error in errors)
+print(f"{agreeing} of {len(errors)} agree, within {max(errors):.1e}")"""
 
 
 def test_an_encoder_agrees_with_numpy_on_views_of_real_data(lab):

@@ -13,6 +13,7 @@ from knok_lab.ir.nodes import flatten
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
 
 F32, F64, BF16 = np.float32, np.float64, ml_dtypes.bfloat16
+IREES_VECTORS = "cpu:x86-64" if processor.family() == "x86_64" else "cpu"  # and none of ours
 
 
 def exactly(actual, expected):
@@ -103,11 +104,13 @@ def test_16_bit_sums_do_not_stall(dtype):
     ones = np.ones(10_000, dtype)
     for total in run(lambda x: (x.sum(), x @ x, x.cumsum()[-1], x.mean() * 10_000), ones):
         assert total == dtype(10_000)
+    exactly(run(lambda a: a @ a.T, np.ones((4, 4096), dtype)), np.full((4, 4), 4096))
 
 
 def test_rounding_to_bf16_is_kept():
     x = normal(100)
     exactly(run(lambda x: x.astype(kl.bf16).astype(kl.f32), x), x.astype(BF16).astype(F32))
+    exactly(run(lambda x: (x + 1) - 1, x.astype(BF16)), (x.astype(BF16) + BF16(1)) - BF16(1))
 
 
 def test_nan_wins_in_maximum_and_argmax():
@@ -174,7 +177,9 @@ FUSED_WRONGLY = {
 @pytest.mark.parametrize("name", FUSED_WRONGLY)
 def test_fusion_keeps_values_whole(name, size):
     x, function = normal(size, size, size), FUSED_WRONGLY[name]
-    kl.assert_close(run(lambda x: function(kl, x), x), function(np, x))
+    graph = graph_for(lambda x: function(kl, x), x)
+    kl.assert_close(graph(x), function(np, x))
+    assert not program_of(graph).module.unfused
 
 
 def test_a_kernel_that_iree_cannot_generate_is_split():
@@ -188,12 +193,13 @@ def test_a_kernel_that_iree_cannot_generate_is_split():
     exactly(places, probabilities.argmax(1))
 
 
-def test_a_constant_term_is_added_every_time():
+@pytest.mark.parametrize("target", ["cpu", IREES_VECTORS])
+def test_a_constant_term_is_added_every_time(target):
     def totals(x):
         always = kl.where(kl.arange(40) >= 0, 1, x)  # IREE folds this to a constant itself
         return kl.ones(40).sum(), always.sum(), (x**0).sum(), always @ kl.ones(40)
 
-    exactly(np.array(run(totals, normal(40))), [40] * 4)
+    exactly(np.array(run(totals, normal(40), target=target)), [40] * 4)
 
 
 def test_an_update_may_read_the_tensor_that_it_updates():
@@ -250,14 +256,13 @@ def test_nan_is_not_equal_to_itself(target):
 
 @pytest.mark.parametrize("target", ANY_TARGET)
 def test_threads_of_a_shader_do_not_race(target):
-    def normalized(m, x):
-        weights = m.exp(x - x.max(1)[:, None])
-        return weights / weights.sum(1)[:, None], m.tanh(x) @ x.T, ((x - x.mean(0)) ** 2).sum(0)
+    def scaled(x):
+        weights = kl.softmax(x)
+        return x * (weights - weights.mean(0))
 
-    x = normal(33, 100)
-    results = run(lambda x: normalized(kl, x), x, target=target)
-    for result, expected in zip(results, normalized(np, F64(x)), strict=True):
-        kl.assert_close(result, expected, atol=1e-4)
+    x = normal(64, 100)
+    weights = special.softmax(F64(x), 1)
+    kl.assert_close(run(scaled, x, target=target), x * (weights - weights.mean(0)))
 
 
 @pytest.mark.parametrize("target", ANY_TARGET)
@@ -292,23 +297,24 @@ def test_f16_is_converted_exactly_by_a_cpu_without_f16c():
     exactly(narrow, narrowed)
 
 
-# Each has the shapes of its arguments.
+def centred(x):
+    return (c := x - x.mean(1)[:, None]) / (c * c).mean(1)[:, None]
+
+
+# Each has its target, its element type and the shapes of its arguments.
 UNGENERATED = {
-    "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), (140, 96), (96, 1152)),
-    "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), (2, 3)),
-    "column sums": (lambda m, x: ((t := m.tanh(x) * x).sum(0), t + 1), (600, 512)),
-    "long formulas": (
-        lambda m, x: m.cos((c := (s := m.sin(x)) - s.mean(1)[:, None]) / (c * c).sum(1)[:, None]),
-        (128, 4099),
-    ),
+    "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), "cpu", F32, (140, 96), (96, 1152)),
+    "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
+    "long rows": (lambda m, x: centred(m.tanh(x) * x), IREES_VECTORS, F32, (74, 4099)),
+    "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),
 }
 
 
 @pytest.mark.parametrize("name", UNGENERATED)
 def test_what_iree_cannot_generate_is_foreseen(name):
-    function, *shapes = UNGENERATED[name]
-    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
-    graph = graph_for(lambda *xs: function(kl, *xs), *arrays)
+    function, target, dtype, *shapes = UNGENERATED[name]
+    arrays = [normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes)]
+    graph = graph_for(lambda *xs: function(kl, *xs), *arrays, target=target)
     pairs = (flatten(side)[0] for side in (graph(*arrays), function(np, *map(F64, arrays))))
     for result, expected in zip(*pairs, strict=True):
         kl.assert_close(result, expected, rtol=1e-4, atol=1e-4)

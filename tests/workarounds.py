@@ -98,7 +98,7 @@ WORKAROUNDS = {
     "precise sin": (irees_own(sin="math.sin"), FUNCTIONS, F32, "cpu"),
     "precise f64": (irees_own(tanh="math.tanh"), FUNCTIONS, F64, "cpu"),
     "precise power": (irees_own(power="math.powf"), WRONG + "powers_at_the_edges"),
-    "portable functions": (irees_own(exp="math.exp", log="math.log"), FUNCTIONS, F32, "vulkan"),
+    "portable functions": (irees_own(log="math.log", sin="math.sin"), FUNCTIONS, F32, "vulkan"),
     "guarded division": (
         irees_own(floor_divide="arith.divsi"),
         WRONG + "integer_division_never_traps",
@@ -171,10 +171,11 @@ WORKAROUNDS = {
     "constant terms": (
         {"compiler.pipeline.require_sound": nothing},
         WRONG + "a_constant_term_is_added_every_time",
+        "cpu:x86-64",
     ),
     "a second compile": (
         {"compiler.program.is_irees_failure": nothing},
-        WRONG + "a_kernel_that_iree_cannot_generate_is_split",
+        IMPORTED + "a_kernel_that_iree_cannot_generate_is_split",
     ),
     "packing apart": (
         {"lowering.module.packed_apart": same},
@@ -190,12 +191,12 @@ WORKAROUNDS = {
     "the stack": (
         {"lowering.failures.terms_too_large_for_the_stack": no_values},
         FORESEEN,
-        "column sums",
+        "long rows",
     ),
     "long formulas": ({"lowering.failures.long_formulas": no_values}, FORESEEN, "long formulas"),
     "a wait in each step": (
         {"lowering.control._settled": same},
-        "test_control_flow.test_a_long_loop_on_the_thread_pool",
+        "test_control_flow.test_each_step_waits_for_the_one_before",
     ),
     "stacks updated in place": (
         {"lowering.control.opaque": same},

@@ -28,7 +28,7 @@ _NOISE_PERIOD = 65_537
 def _noise_pool() -> Array:
     generator = np.random.default_rng(0)
     sizes = generator.uniform(0.5, 1, _NOISE_PERIOD) * generator.choice((-1, 1), _NOISE_PERIOD)
-    return np.tile(sizes.astype(np.float32), 2)
+    return np.tile(np.asarray(sizes, np.float32), 2)
 
 
 def _noise(shape: Shape, generator: np.random.Generator) -> Array:

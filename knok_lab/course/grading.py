@@ -96,7 +96,7 @@ def _verdicts(notebook: Any, path: Path, grade: Grade, seconds: float) -> list[t
 
 
 def grade_notebook(path: Path, name: str, seconds: float) -> Grade:
-    """One right try passes an exercise. What the notebook's saved outputs say counts for nothing."""
+    """One right try passes an exercise. The notebook's saved outputs count for nothing."""
     grade = Grade(name)
     try:
         notebook = nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)

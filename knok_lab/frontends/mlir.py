@@ -112,7 +112,7 @@ def _nodes(source: Source, read: Mapping[str, Any], values: list[Value]) -> tupl
         before = path[0].line_text.encode()[: path[0].column].decode() if path else ""
         names = [name for name in _NAME.findall(before) if not name.isdecimal()]
         named = names if len(names) == len(op["types"]) else [None] * len(op["types"])
-        results = tuple(map(Value, map(_drawn, op["types"]), named))
+        results = tuple(map(Value, map(_drawn, op["types"]), named, strict=True))
         operands, cost = tuple(values[k] for k in op["reads"]), {"flops": read["flops"][number]}
         nodes.append(Node(op["name"], operands, cost, results, Origin(op["name"], path)))
         values += results

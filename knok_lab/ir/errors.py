@@ -3,12 +3,9 @@
 import difflib
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import ParamSpec, Self, TypeVar
+from typing import Self
 
 from knok_lab.ir.source import Span
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _CALLERS_SHOWN = 3
 
@@ -81,7 +78,7 @@ class CompileError(KnokError):
 
 
 class IreeFailure(Exception):
-    """In the compiler's worker: IREE refused the module, or made a kernel that is known to be wrong.
+    """In the compiler's worker: IREE refused the module, or made a kernel known to be wrong.
 
     Any other exception there is a fault in knok-lab.
     """
@@ -124,7 +121,7 @@ def unknown_choice(kind: str, word: object, known: Iterable[str]) -> OptionError
     return OptionError(f"unknown {kind} {word!r}", hint.strip())
 
 
-def without_library_frames(function: Callable[P, R]) -> Callable[P, R]:
+def without_library_frames[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def public(*args: P.args, **kwargs: P.kwargs) -> R:
         try:

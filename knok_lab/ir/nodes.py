@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import Array, TensorType
 
-T = TypeVar("T")
-
 # How a flat list of results is handed back: a position, or nested tuples of positions.
-Layout: TypeAlias = "int | tuple[Layout, ...] | None"
+type Layout = int | tuple[Layout, ...] | None
 
 
 @dataclass(slots=True, eq=False)
@@ -164,7 +162,7 @@ def fragment(name: str, nodes: Sequence[Node], results: Sequence[Value]) -> Func
     return Function(name, parameters, tuple(nodes), tuple(results), flat(len(results)))
 
 
-def scan_parts(node: Node, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+def scan_parts[T](node: Node, items: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
     """A scan's operands, or its body's parameters: the carries, the sequences, and the rest.
 
     The body gives the next carries and then one item of each stack. The node gives the last

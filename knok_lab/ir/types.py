@@ -7,15 +7,15 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
 from knok_lab.ir.errors import DTypeError, ShapeError
 
-Array: TypeAlias = npt.NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
+type Array = npt.NDArray[Any]
+type Shape = tuple[int, ...]
 
 MAX_RANK = 6
 

@@ -47,8 +47,9 @@ def _before_call(code: CodeType, _offset: int, function: Any, first_argument: An
         if name := _drawn_from(called, first_argument):
             raise SourceError(
                 f"a graph cannot draw from {name}",
-                "Its Python runs once, so every call would get the same numbers. Draw them outside\n"
-                "and pass them as an argument. For a constant, use np.random.default_rng(seed).",
+                "Its Python runs once, so every call would get the same numbers.\n"
+                "Draw them outside and pass them as an argument, or make a constant with\n"
+                "np.random.default_rng(seed).",
             )
     return None
 

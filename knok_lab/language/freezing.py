@@ -210,7 +210,7 @@ class Frozen:
     def thaw(self) -> FunctionType:
         """A new copy, so that what one trace changes, such as a generator, no other one sees."""
         reader = pickle.Unpickler(io.BytesIO(self._content))
-        reader.persistent_load = self._shared.__getitem__  # type: ignore[method-assign, assignment]
+        reader.persistent_load = self._shared.__getitem__  # type: ignore[method-assign]
         function: FunctionType = reader.load()
         while attributes := reader.load():
             for module, values in attributes:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,8 @@ from knok_lab.ir.types import (
 from knok_lab.language.tensor import OPS, Tensor
 from knok_lab.language.tracer import bind, current, holds_tensor, spelling
 
-Operand: TypeAlias = Any  # a Tensor, a number, or whatever NumPy makes an array of
-Axes: TypeAlias = int | Sequence[int] | None
+type Operand = Any  # a Tensor, a number, or whatever NumPy makes an array of
+type Axes = int | Sequence[int] | None
 
 _NUMBERS = (bool, int, float, np.generic)
 

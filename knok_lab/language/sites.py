@@ -130,7 +130,7 @@ class Sites:
 
     def raised_at(self, error: BaseException) -> tuple[Span, ...]:
         """The user's frames in an exception's traceback, innermost first."""
-        entries = []
+        entries: list[tuple[CodeType, int]] = []
         entry = error.__traceback__
         while entry is not None:
             if entry.tb_frame.f_code.co_name == "__annotate__":

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from knok_lab.ir.errors import LimitError, SourceError
 from knok_lab.ir.nodes import Function, Layout, Node, Value, flatten, fragment, unflatten
@@ -18,9 +18,6 @@ from knok_lab.language.sites import Sites, operand_texts
 from knok_lab.language.tensor import OPS, Tensor
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.evaluator import detached, evaluate
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MAX_NODES = 150_000
 
@@ -246,7 +243,7 @@ def _evaluate_now(name: str, function: Callable[..., Any], args: Any, kwargs: An
     return unflatten(layout, [array if array.ndim else array[()] for array in arrays])
 
 
-def _public(function: Callable[P, R], creates: bool) -> Callable[P, R]:
+def _public[**P, R](function: Callable[P, R], creates: bool) -> Callable[P, R]:
     name = function.__name__
 
     @functools.wraps(function)
@@ -263,17 +260,17 @@ def _public(function: Callable[P, R], creates: bool) -> Callable[P, R]:
     return public
 
 
-def op(function: Callable[P, R]) -> Callable[P, R]:
+def op[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A public op. Given only NumPy arrays and numbers, it gives an array at once."""
     return _public(function, creates=False)
 
 
-def creation_op(function: Callable[P, R]) -> Callable[P, R]:
+def creation_op[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A public op that makes a tensor inside a graph even when it is given none."""
     return _public(function, creates=True)
 
 
-def composite(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+def composite[**P](function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     """A public op that is one call node, with the ops it is made of as the body."""
     name = function.__name__
 

@@ -18,8 +18,7 @@ def _matmul_type(left: TensorType, right: TensorType) -> TensorType:
 
 def _matmul(left: Array, right: Array) -> Array:
     long = left.dtype.kind == "f" and left.shape[-1] > LONGEST_PLAIN_PRODUCT
-    product: Array = np.matmul(left, right, dtype=np.float64 if long else None)
-    return product.astype(left.dtype, copy=False)
+    return np.asarray(np.matmul(left, right, dtype=np.float64 if long else None), left.dtype)
 
 
 def _conv_type(x: TensorType, kernel: TensorType, strides: Shape, dilations: Shape) -> TensorType:

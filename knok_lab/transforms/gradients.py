@@ -59,7 +59,7 @@ class _Differentiator(Trace):
         self, node: Node, operands: list[Tensor], wanted: list[bool], seeds: Gradients
     ) -> list[Tensor]:
         """One backward body serves every call, as the forward one does."""
-        given = [*operands, *map(_or_zeros, seeds, node.results)]
+        given = [*operands, *map(_or_zeros, seeds, node.results, strict=True)]
         key = node.attributes["body"], tuple(wanted)
         if key not in self._backward_bodies:
             start, inner = len(self.nodes), [self.parameter(x.type) for x in given]

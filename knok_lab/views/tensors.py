@@ -185,7 +185,10 @@ class TensorView:
                 texts = [[cell.text + "*" * cell.is_wrong for cell in row] for row in grid]
                 widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
                 block += [label] * bool(label)
-                block += ["  ".join(map(str.rjust, row, widths)) for row in texts[not array.ndim :]]
+                block += [
+                    "  ".join(map(str.rjust, row, widths, strict=True))
+                    for row in texts[not array.ndim :]
+                ]
             blocks.append(block)
         width = max(map(len, blocks[0]), default=0)
         rows = itertools.zip_longest(*blocks, fillvalue="")

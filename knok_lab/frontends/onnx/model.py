@@ -108,7 +108,9 @@ def _mend_resizes(graph: Any, opset: int) -> None:
             meaning = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "opset 10"}
             kept = [own for own in node.attribute if own.name not in meaning]
             del node.attribute[:]
-            node.attribute.extend([*kept, *map(helper.make_attribute, meaning, meaning.values())])
+            node.attribute.extend(
+                [*kept, *map(helper.make_attribute, meaning, meaning.values(), strict=True)]
+            )
 
 
 def _modern(proto: Any, label: str) -> Any:

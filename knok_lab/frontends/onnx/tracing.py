@@ -86,7 +86,9 @@ def _by_rule(meaning: Meaning, given: list[Item | None], scope: Scope) -> list[I
         raise SourceError(f"{meaning.title} takes at most {len(kinds)} inputs")
 
     def apply() -> list[Item]:
-        results = rule.function(*map(_handed, kinds, given, meaning.inputs), **settings)
+        results = rule.function(
+            *map(_handed, kinds, given, meaning.inputs, strict=True), **settings
+        )
         return (
             list(results)[: len(meaning.outputs)] if type(results) in (tuple, list) else [results]
         )

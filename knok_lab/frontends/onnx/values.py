@@ -1,7 +1,5 @@
 """A model's values while it is imported: arrays where they are known, and Tensors elsewhere."""
 
-from typing import TypeAlias
-
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.nodes import Captured
 from knok_lab.ir.types import Array, TensorType, as_dtype
@@ -9,7 +7,7 @@ from knok_lab.language.operands import constant
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import bind, current
 
-Item: TypeAlias = Array | Tensor
+type Item = Array | Tensor
 
 
 def type_of(item: Item) -> TensorType:

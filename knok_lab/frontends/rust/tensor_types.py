@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from tree_sitter import Node
 
@@ -11,8 +11,8 @@ from knok_lab.ir.errors import DTypeError, ShapeError
 from knok_lab.ir.types import DTYPES, DType, TensorType
 from knok_lab.language.tensor import Tensor
 
-Type: TypeAlias = "TensorType | tuple[Type, ...] | None"
-Generics: TypeAlias = dict[str, Any]  # a size, an element type or a Type; None until it is known
+type Type = TensorType | tuple[Type, ...] | None
+type Generics = dict[str, Any]  # a size, an element type or a Type; None until it is known
 
 _TENSOR = re.compile(r"T(?:ensor)?([0-6])")
 _NAMES = ("type_identifier", "scoped_type_identifier", "primitive_type", "identifier")
@@ -26,7 +26,7 @@ def type_of(value: Any) -> Type:
 
 def _fits(actual: Type, wanted: Type) -> bool:
     if isinstance(wanted, tuple) and isinstance(actual, tuple) and len(actual) == len(wanted):
-        return all(map(_fits, actual, wanted))
+        return all(map(_fits, actual, wanted, strict=True))
     return wanted is None or actual == wanted
 
 

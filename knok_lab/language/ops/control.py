@@ -7,7 +7,7 @@ from around it.
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from knok_lab.ir.errors import DTypeError, ShapeError
 from knok_lab.ir.nodes import Function, Layout, Value, flatten, unflatten
@@ -16,7 +16,6 @@ from knok_lab.language.operands import Operand, cast, constant, reshaped, sizes_
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import creation_op, current
 
-R = TypeVar("R")
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 Branch = Callable[[], list[Tensor]]
 
@@ -65,7 +64,7 @@ def _tensors(tree: Any, dtype: DType | None = None) -> tuple[list[Tensor], Layou
     return [tensor(x, dtype if type(x) is adapts else None) for x in leaves], layout
 
 
-def _adapting_numbers(attempt: Callable[[DType | None], R]) -> R:
+def _adapting_numbers[R](attempt: Callable[[DType | None], R]) -> R:
     """A number takes the type of what it meets, but that is not known until the body is traced.
 
     So if the usual types do not fit, each type that the graph already uses is tried.

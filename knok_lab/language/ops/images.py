@@ -5,7 +5,7 @@ or a (before, after) pair for each, or `"valid"` or `"same"`.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from knok_lab.ir.errors import ShapeError, unknown_choice
 from knok_lab.ir.types import Shape
@@ -28,7 +28,7 @@ from knok_lab.language.ops.shapes import padded
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import bind, composite, op
 
-Pair: TypeAlias = int | Sequence[int]
+type Pair = int | Sequence[int]
 
 
 def _pair(given: Pair, what: str) -> Shape:

@@ -47,11 +47,6 @@ def _erfc(m: Any, x: Scalar) -> Scalar:
     return select(x < 1, 1 - m.erf(x), m.exp(-square) * (1 - fma(size, size, -square)) * scaled)
 
 
-def _power(m: Any, base: Scalar, exponent: Scalar) -> Scalar:
-    power: Scalar = m.power(base, exponent)
-    return power
-
-
 def _trunc(x: Scalar) -> Scalar:
     return abs(x).floor().with_sign_of(x)
 
@@ -104,7 +99,8 @@ def scalar_rules(options: Options) -> dict[str, ScalarRule]:
     direct |= {"math.powf": m.power, "math.trunc": _trunc, "math.round": _round}
     direct["math.rsqrt"] = lambda x: 1 / m.sqrt(x)
     direct["arith.remf"] = lambda a, b: m.remainder(abs(a), abs(b)).with_sign_of(a)
-    derived = formulas.FORMULAS | {"atan2": _atan2, "cbrt": _cbrt, "erfc": _erfc, "fpowi": _power}
+    direct["math.fpowi"] = m.power
+    derived: dict[str, Any] = {**formulas.FORMULAS, "atan2": _atan2, "cbrt": _cbrt, "erfc": _erfc}
     wide = f64 if options.has_f64 and not options.is_spirv else None  # they take many steps
     return {
         **{name: _computed_in(None, function) for name, function in direct.items()},

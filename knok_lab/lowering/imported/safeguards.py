@@ -1,5 +1,6 @@
 """Gives imported linalg what `lowering/module.py` gives a traced graph as it builds it."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,8 @@ def _through_loops(read: list[int | None], written: list[int | None], axes: Axes
 
 def _step(op: Any, number: int) -> Step:
     """How the op's result of that number reads the op's inputs."""
-    result, reads = op.results[number], []
+    result = op.results[number]
+    reads: list[tuple[Any, Callable[[Axes], Axes | None]]] = []
     shape = tuple(result.type.shape)
     loops = loop_nest(op)[1] if _is_loop_nest(op) else []
     by_loops = list(zip(op.operands, loops[: len(loops) - len(op.results)], strict=False))

@@ -44,7 +44,7 @@ def _sources(size: int, count: int, scale: float, coordinates: Coordinates) -> A
 
 def _cubic(gaps: Array, a: float) -> Array:
     near, far = ((a + 2) * gaps - a - 3) * gaps**2 + 1, a * (((gaps - 5) * gaps + 8) * gaps - 4)
-    return np.where(gaps <= 1, near, np.where(gaps < 2, far, 0))
+    return np.asarray(np.where(gaps <= 1, near, np.where(gaps < 2, far, 0)))
 
 
 def _blended(x: Tensor, axis: int, neighbours: Array, weights: Array) -> Tensor:

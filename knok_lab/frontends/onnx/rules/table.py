@@ -9,21 +9,19 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import numpy as np
 
 from knok_lab.ir.types import Array, TensorType
 from knok_lab.language.tensor import Tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # An input is handed over as a Tensor, unless it is annotated with one of these.
-Known: TypeAlias = Annotated[Array, "its value decides a shape"]
-Typed: TypeAlias = Annotated[TensorType, "only its type matters"]
-Either: TypeAlias = Annotated[Any, "an array if it is known, else a Tensor"]
+type Known = Annotated[Array, "its value decides a shape"]
+type Typed = Annotated[TensorType, "only its type matters"]
+type Either = Annotated[Any, "an array if it is known, else a Tensor"]
 
-Body: TypeAlias = Callable[..., list[Any]]  # a subgraph: from its inputs to its outputs
+type Body = Callable[..., list[Any]]  # a subgraph: from its inputs to its outputs
 
 
 def is_marked(parameter: inspect.Parameter, kind: Any) -> bool:
@@ -52,7 +50,7 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str, outputs: float = 1) -> Callable[[F], F]:
+def rule[F: Callable[..., Any]](*names: str, outputs: float = 1) -> Callable[[F], F]:
     def register(function: F) -> F:
         RULES.update(dict.fromkeys(names, Rule(function, outputs)))
         return function
