@@ -10,7 +10,7 @@ import dis
 import io
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import (
     BuiltinFunctionType,
@@ -49,9 +49,15 @@ def global_names(code: CodeType) -> Iterator[str]:
     return (step.argval for step in steps if step.opname in _GLOBAL_LOADS)
 
 
+def _builtins_of(function: Any) -> Mapping[str, Any]:
+    """For a cell's function, these are the notebook's variables too."""
+    builtins: Mapping[str, Any] = function.__builtins__
+    return builtins
+
+
 def visible_names(function: FunctionType) -> Iterator[str]:
     yield from function.__globals__
-    yield from function.__builtins__
+    yield from _builtins_of(function)
 
 
 @dataclass
@@ -160,12 +166,12 @@ class _Writer(pickle.Pickler):
         for name in global_names(code):
             try:
                 is_global = name in function.__globals__
-                values[name] = (function.__globals__ if is_global else function.__builtins__)[name]
+                values[name] = (function.__globals__ if is_global else _builtins_of(function))[name]
             except KeyError:
                 self.is_complete = False
         self._spelled_names.update(*(inner.co_names for inner in _with_inner_code(code)))
         # Functions that share their globals go on sharing them.
-        start = {"__builtins__": _Shared(function.__builtins__), "__name__": function.__module__}
+        start = {"__builtins__": _Shared(_builtins_of(function)), "__name__": function.__module__}
         start["__package__"] = function.__globals__.get("__package__")
         scope = self._scopes.setdefault(id(function.__globals__), start)
         attributes = {name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")}

@@ -142,7 +142,7 @@ class Trace:
             del self.tensors[value]
         return body, [self.tensors[value] for value in free]
 
-    def as_user_op(
+    def as_user_op[R](
         self, name: str, function: Callable[..., R], args: Any, kwargs: Any, call_name: str = ""
     ) -> R:
         """Run `function` as the op that the user wrote, so its nodes get that place and name."""
