@@ -5,6 +5,7 @@ python bundle.zip                                        on the GPU's, with iree
 """
 
 import argparse
+import ast
 import io
 import json
 import runpy
@@ -61,6 +62,13 @@ def _benchmark_entries(target, words, folder):
             yield entry, (_saved(graph, folder), _packed([expected[::stride]]))
 
 
+def _portable(path):
+    """The file's code for Python 3.12, which a rented GPU machine often has."""
+    code = "from __future__ import annotations\n" + ast.unparse(ast.parse(path.read_bytes()))
+    ast.parse(code, path, feature_version=(3, 12))
+    return code
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -80,10 +88,10 @@ def main():
         zipfile.ZipFile(options.output, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
         for source in package.rglob("*.py"):
-            archive.write(source, source.relative_to(package.parent))
-        archive.write(HERE / "runner.py", "__main__.py")
+            archive.writestr(source.relative_to(package.parent).as_posix(), _portable(source))
+        archive.writestr("__main__.py", _portable(HERE / "runner.py"))
         for name in ("workloads.py", "peers.py"):
-            archive.write(HERE.parent / name, name)
+            archive.writestr(name, _portable(HERE.parent / name))
         for make in (_op_entries, _benchmark_entries):
             for entry, (artifact, arrays) in make(options.target, is_chosen, Path(folder)):
                 archive.writestr(f"cases/{len(entries)}.knok", artifact)
