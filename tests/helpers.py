@@ -62,3 +62,13 @@ def run(function, *arrays, target="cpu"):
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
+
+
+def numbers_of_every_size(dtype):
+    """Of both signs, with many of ordinary size."""
+    generator = np.random.default_rng(0)
+    info = np.finfo(dtype)
+    sizes = 2.0 ** generator.uniform(info.minexp + 2, info.maxexp - 1, 3000)
+    ordinary = [generator.uniform(-reach, reach, 2000) for reach in (1, 8, 100, 700)]
+    near = [1 + generator.normal(size=500) * 1e-4, np.arange(1, 500) * np.pi / 2]
+    return np.concatenate([sizes, -sizes, *ordinary, *near, [1e-30, 1e6, 1e10]]).astype(dtype)

@@ -10,6 +10,7 @@ from knok_lab.frontends.cell import run_cell
 
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 10, 16, 17, 32, 33, 64, 64, 100, 128, 256)
 _MOST_ELEMENTS = 100_000
+_TYPES = kl.f32, kl.f32, kl.f32, kl.f64, kl.f16, kl.bf16
 
 # {x} and {y} are tensors, {axis} and {other} are axes of {x}, and {size} is the size of {axis}.
 _STEPS = (
@@ -118,6 +119,11 @@ def _opening(random, motif):
     shapes, step = MOTIFS[motif]
     evaluated = (eval(f"({shape},)".format(**sizes)) for shape in shapes)
     return dict(zip("abc", evaluated, strict=True)), step.format(**sizes)
+
+
+def random_type(random, target):
+    lacking = (*target.lacks, kl.f64) if target.lacks_in_f64 else target.lacks
+    return random.choice([dtype for dtype in _TYPES if dtype not in lacking])
 
 
 def random_source(random, dtype, motif=None, most_steps=10):

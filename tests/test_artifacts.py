@@ -202,7 +202,8 @@ def test_a_reproducer_runs_with_irees_own_tools(tmp_path, target):
 @needs_vulkan
 def test_a_bundle_runs_with_only_numpy_and_the_runtime(tmp_path):
     bundle = tmp_path / "bundle.zip"
-    command = [ROOT / "benchmarks/gpu/bundle.py", "vulkan", bundle, "unary bf16", "matmul 128"]
+    words = "unary bf16", "calls", "random 42", "matmul 128"
+    command = [ROOT / "benchmarks/gpu/bundle.py", "vulkan", bundle, *words]
     subprocess.run([sys.executable, *command], check=True)
     absent = [
         "iree.compiler",
@@ -221,7 +222,8 @@ sys.modules.update(dict.fromkeys({absent}))
 runpy.run_path({str(bundle)!r}, run_name="__main__")"""
     report = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
     assert (
-        ": 0 errors" in report
+        "4 modules on" in report
+        and ": 0 errors" in report
         and "| matmul 128x128x128 |" in report
         and "JAX is not timed" in report
     )

@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 import pytest
-from random_graphs import MOTIFS, arguments_for, build, random_source, with_gradient
+from random_graphs import MOTIFS, arguments_for, build, random_source, random_type, with_gradient
 
 import knok_lab as kl
 from knok_lab.analysis.check import check
@@ -17,7 +17,6 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0:72").split(":")))
 IS_X86 = processor.family() == "x86_64"
 INSTRUCTION_SETS = "cpu,cpu:avx512,cpu:avx2,cpu:avx512,cpu:x86-64" if IS_X86 else "cpu"
 TARGETS = os.environ.get("TARGETS", INSTRUCTION_SETS).split(",")
-TYPES = kl.f32, kl.f32, kl.f32, kl.f64, kl.f16, kl.bf16
 
 
 def require_agreement(source, target, generator, choices=None):
@@ -40,9 +39,7 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, req
     generator, target = random.Random(seed), TARGETS[seed % len(TARGETS)]
     if target.startswith("cpu:"):
         request.getfixturevalue("any_x86")
-    machine = find_target(target)
-    lacking = (*machine.lacks, kl.f64) if machine.lacks_in_f64 else machine.lacks
-    dtype = generator.choice([dtype for dtype in TYPES if dtype not in lacking])
+    dtype = random_type(generator, find_target(target))
     has_motif, is_gradient, is_tuned = (generator.random() < 0.25 for _ in range(3))
     motif = generator.choice(list(MOTIFS)) if has_motif and target.startswith("cpu") else None
     source = random_source(generator, dtype, motif)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import oracles
 import pytest
-from helpers import graph_for, needs_vulkan, normal, program_of, run
+from helpers import graph_for, needs_vulkan, normal, numbers_of_every_size, program_of, run
 from scipy import special
 
 import knok_lab as kl
@@ -24,16 +24,6 @@ def test_f64_is_not_computed_in_f32():
     exactly(run(lambda x: (x + 1e-12) - 1, F64(1)), (1 + 1e-12) - 1)
 
 
-def sweep(dtype):
-    """Numbers of every size and both signs, and many of ordinary size."""
-    generator = np.random.default_rng(0)
-    info = np.finfo(dtype)
-    sizes = 2.0 ** generator.uniform(info.minexp + 2, info.maxexp - 1, 3000)
-    ordinary = [generator.uniform(-reach, reach, 2000) for reach in (1, 8, 100, 700)]
-    near = [1 + generator.normal(size=500) * 1e-4, np.arange(1, 500) * np.pi / 2]
-    return np.concatenate([sizes, -sizes, *ordinary, *near, [1e-30, 1e6, 1e10]]).astype(dtype)
-
-
 EVERYWHERE = [
     (F32, "cpu"),
     (F64, "cpu"),
@@ -47,7 +37,7 @@ if processor.family() == "x86_64":  # a CPU without FMA
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
 def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, target):
     names = [name for name in TRANSCENDENTALS if name != "power"]
-    x, info = sweep(dtype), np.finfo(dtype)
+    x, info = numbers_of_every_size(dtype), np.finfo(dtype)
     results = run(lambda x: tuple(getattr(kl, name)(x) for name in names), x, target=target)
     errors = {}
     for name, result in zip(names, results, strict=True):
@@ -62,7 +52,7 @@ def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, ta
 
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
 def test_power_and_remainder_everywhere(dtype, target):
-    x, info = sweep(dtype), np.finfo(dtype)
+    x, info = numbers_of_every_size(dtype), np.finfo(dtype)
     y = np.random.default_rng(1).permutation(x)
     powers, rests = run(lambda x, y: (abs(x) ** y, x % y), x, y, target=target)
     with np.errstate(all="ignore"):

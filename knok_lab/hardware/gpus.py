@@ -1,13 +1,12 @@
 """Finds the GPU that each of IREE's drivers would use."""
 
-import ctypes
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from knok_lab.hardware import vulkan
+from knok_lab.hardware import cuda, vulkan
 
 _ADVICE = {
     "vulkan": "No Vulkan 1.3 device was found. Install your GPU's Vulkan driver or, to run in "
@@ -16,7 +15,6 @@ _ADVICE = {
     "hip": "No AMD GPU was found. It needs ROCm's HIP runtime, which provides libamdhip64.",
     "metal": "Metal needs macOS, and an IREE runtime that was built with its driver.",
 }
-_COMPUTE_CAPABILITY = 75, 76  # CUDA's attributes for the major and the minor number
 
 
 @dataclass(frozen=True)
@@ -35,14 +33,6 @@ class Gpu:
 
 def advice(driver: str) -> str:
     return _ADVICE[driver]
-
-
-def _cuda_arch() -> str:
-    library = ctypes.CDLL("libcuda.so.1")
-    major, minor = numbers = ctypes.c_int(), ctypes.c_int()
-    for number, attribute in zip(numbers, _COMPUTE_CAPABILITY, strict=True):
-        library.cuDeviceGetAttribute(ctypes.byref(number), attribute, 0)
-    return f"sm_{major.value}{minor.value}"
 
 
 def hip_arch(topology: Path = Path("/sys/class/kfd/kfd/topology/nodes")) -> str:
@@ -82,5 +72,5 @@ def find(driver_name: str) -> Gpu | None:
         return best_vulkan(driver)
     if not entries:
         return None
-    arch = {"cuda": _cuda_arch, "hip": hip_arch}.get(driver_name, str)()
+    arch = {"cuda": cuda.arch, "hip": hip_arch}.get(driver_name, str)()
     return Gpu(entries[0]["name"], entries[0]["device_id"], arch, path=entries[0]["path"])

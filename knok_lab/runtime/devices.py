@@ -3,13 +3,14 @@
 import ctypes
 import os
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import iree.runtime as iree
 from iree.runtime import _binding
 
-from knok_lab.hardware import gpus
+from knok_lab.hardware import cuda, gpus
 from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import TensorType
 from knok_lab.locks import new_lock
@@ -26,14 +27,17 @@ class Device:
     hal: Any
     module: Any
     process: int
+    is_gpu: bool
+    cuda_context: ctypes.c_void_p | None = None
 
-    def require_own_process(self) -> None:
-        """A GPU's driver has threads, which a forked process lacks and would wait for."""
-        if self.process != os.getpid():
+    def in_use(self) -> AbstractContextManager[None]:
+        """All work on a GPU is done within this, which lets any thread of the process do it."""
+        if self.is_gpu and self.process != os.getpid():  # it would wait for its parent's threads
             raise RunError(
                 "a forked process cannot use the GPU that its parent has opened",
                 'Start it with multiprocessing.get_context("spawn"), or use the target cpu.',
             )
+        return cuda.using(self.cuda_context) if self.cuda_context else nullcontext()
 
 
 _devices: dict[str, Device] = {}
@@ -62,9 +66,8 @@ def device_for(driver: str) -> Device:
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
             module = iree.create_hal_module(instance, hal)
-            _devices[driver] = Device(instance, hal, module, os.getpid())
+            context = cuda.current_context() if driver == "cuda" else None
+            _devices[driver] = Device(instance, hal, module, os.getpid(), bool(gpu), context)
             # One more reference, so that a result can still be read while Python shuts down.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(_devices[driver]))
-        if not driver.startswith("local"):
-            _devices[driver].require_own_process()
         return _devices[driver]

@@ -53,8 +53,9 @@ class Executable:
         self._lock = lock_that_delays_fork()
         try:
             self.device = device = device_for(self.driver)
-            module = iree.VmModule.copy_buffer(device.instance, binary.bytecode)
-            self._context = iree.VmContext(device.instance, [device.module, module])
+            with device.in_use():
+                module = iree.VmModule.copy_buffer(device.instance, binary.bytecode)
+                self._context = iree.VmContext(device.instance, [device.module, module])
         except (RuntimeError, ValueError, IndexError) as error:
             raise self._failure("load", error) from None
         # An artifact or an edited stage has the graph's own name.

@@ -10,7 +10,7 @@ import numpy as np
 
 from knok_lab.ir.types import Array, Shape, TensorType
 from knok_lab.runtime.devices import Device, element_code
-from knok_lab.runtime.executable import Executable, Receiver, Sender
+from knok_lab.runtime.executable import Executable, Inputs, Receiver, Sender
 from knok_lab.runtime.timing import Samples, measure
 
 _ON_DEVICE = int(iree.MemoryType.DEVICE_LOCAL)
@@ -41,13 +41,13 @@ class Resident:
         return self.type.dtype.dtype
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self.device.require_own_process()
-        source = self.view.get_buffer()
-        staging = self.device.hal.allocator.allocate_buffer(
-            _STAGING, _MAPPABLE, source.byte_length()
-        )
-        _copy(self.device, source, staging)
-        return np.array(staging.map().asarray(self.shape, self.dtype), dtype)
+        with self.device.in_use():
+            source = self.view.get_buffer()
+            staging = self.device.hal.allocator.allocate_buffer(
+                _STAGING, _MAPPABLE, source.byte_length()
+            )
+            _copy(self.device, source, staging)
+            return np.array(staging.map().asarray(self.shape, self.dtype), dtype)
 
 
 def _copy(device: Device, source: Any, target: Any) -> None:
@@ -57,14 +57,14 @@ def _copy(device: Device, source: Any, target: Any) -> None:
 
 
 def _upload(device: Device, type: TensorType, given: Any) -> Resident:
-    device.require_own_process()
     if isinstance(given, Resident) and given.device is device:
         return given
     size = _words(type.nbytes)
-    staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
-    staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
-    buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
-    _copy(device, staging, buffer)
+    with device.in_use():
+        staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
+        staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
+        buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
+        _copy(device, staging, buffer)
     return Resident(device, iree.HalBufferView(buffer, type.shape, element_code(type)), type)
 
 
@@ -84,6 +84,10 @@ class GpuExecutable(Executable):
     def _receiver(self, type: TensorType) -> Receiver:
         device = self.device
         return lambda view: Resident(device, view, type)
+
+    def _run(self, inputs: Inputs) -> Any:
+        with self.device.in_use():
+            return super()._run(inputs)
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         """The new values of written arguments stay on the device."""
