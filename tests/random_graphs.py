@@ -20,6 +20,7 @@ _STEPS = (
     *("sqrt(abs({x}) + 1)", "log(abs({x}) + 1)", "{x}.astype(f64).astype({x}.dtype)"),
     *("{x} @ {y}", "{x} @ {y}.mT", "{x}.mT @ {y}", "{x} @ {x}.mT", "attention({x}, {x}, {x})"),
     *("sum({x}, axis={axis})", "mean({x}, axis={axis}, keepdims=True)", "sum({x})"),
+    *("sum({x}[:, 1:])", "max({x}[..., :-1], axis=({axis}, {other}))", "mean({x}, axis=(0, -1))"),
     *("max({x}, axis={axis})", "min({x}, axis={axis}, keepdims=True)", "var({x}, axis={axis})"),
     *("argmax({x}, axis={axis}).astype({x}.dtype)", "cumsum({x}, axis={axis})"),
     *("softmax({x})", "softmax({x}, axis={axis})", "log_softmax({x})", "layer_norm({x})"),

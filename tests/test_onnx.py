@@ -62,6 +62,13 @@ def test_f16_does_not_overflow_inside_an_op(op, x, expected):
     kl.assert_close(kl.from_onnx(made)(x), np.float16(expected), atol=0)
 
 
+def test_a_running_product_multiplies_in_order():
+    signature = "(float[2, 4] x) => (float[2, 4] y) <int64 axis = {1}>"
+    made = model(f"g {signature} {{ y = CumProd (x, axis) }}", 26)
+    x = np.float32([[1e-30, 1e30, 1e30, 1e-30], [0, 1e30, 1e30, 1e30]])
+    np.testing.assert_array_equal(kl.from_onnx(made)(x), np.cumprod(x, 1))
+
+
 IMAGE = "(float[2, 4, 7, 6] x) => (float[a, b, c, d] y)"
 OLD_OPS = {
     "softmax over trailing axes": (11, "y = Softmax <axis = 1> (x)"),

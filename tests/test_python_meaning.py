@@ -85,6 +85,9 @@ def test_a_clock_may_start_from_an_input_that_is_read_after_the_loop(notebook):
         "noise()",
         "list(map(np.random.rand, [3]))[0]",
         "stats.norm.rvs(size=3)",
+        "np.random.default_rng().normal(size=3)",
+        "np.random.RandomState(seed=None).rand()",
+        "random.Random().random()",
     ],
 )
 def test_a_draw_from_a_global_generator_is_refused_at_its_line(notebook, draw, size):

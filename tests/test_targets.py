@@ -214,6 +214,15 @@ def test_long_reductions_reach_their_last_element(target):
         g(x, ids)
 
 
+@pytest.mark.parametrize("target", ["cuda", "hip"])
+def test_every_warps_part_of_a_sum_is_read(target):
+    """Only a GPU can show the wrong sum, as `benchmarks/gpu/large_graphs.py` does."""
+    graph = graph_for(lambda x: x[:, 1:].sum(), normal(16, 7, 6), target=target)
+    plan = str(graph.mlir("executable-configurations"))
+    lanes, warps = (re.search(rf"{x}_basis = ..(.*?)]", plan)[1] for x in ("lane", "subgroup"))
+    assert np.prod(eval(warps)) <= np.prod(eval(lanes)) and graph.assembly()
+
+
 def test_a_loop_that_lavapipe_would_cut_short_is_refused(machine):
     machine(vulkan=SOFTWARE)
     counts = graph_for(

@@ -274,6 +274,11 @@ def test_floats_are_multiplied_in_order(target):
         exactly(result, np.ones_like(result))
 
 
+def test_the_gradient_of_a_product_multiplies_in_order():
+    x = F32(2) ** F32([-100, 100, 100, -100, -100, 100])
+    exactly(run(lambda x: kl.grad(kl.prod)(x), x), 1 / x)
+
+
 @pytest.mark.skipif(processor.family() != "x86_64", reason="it is for x86")
 def test_f16_is_converted_exactly_by_a_cpu_without_f16c():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)

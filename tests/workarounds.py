@@ -229,6 +229,11 @@ WORKAROUNDS = {
         WRONG + "float_arithmetic_is_not_simplified",
         "vulkan",
     ),
+    "short rows in one warp": (
+        {"compiler.pipeline.keep_short_rows_in_one_warp": nothing},
+        "test_targets.test_every_warps_part_of_a_sum_is_read",
+        "cuda",
+    ),
     "old x86": ({"compiler.pipeline.replace_library_calls": nothing}, FUNCTIONS, F64, "cpu:x86-64"),
     "locations in products": (
         {

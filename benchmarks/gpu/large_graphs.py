@@ -7,6 +7,10 @@ def g(x: f32[10_000_019], ids: i32[3_000_001]):
     "reductions of each axis": """
 def g(x: f32[70_001, 33], y: f64[3, 300_007], z: f16[513, 1025]):
     return x.sum(0), x.sum(1), x.argmin(0), y.var(1), y.max(0), z.mean(1), z.T @ z""",
+    "reductions of short rows": """
+def g(x: f32[16, 7, 6], y: f32[5, 32, 7], z: f16[8, 29, 28], n: i32[64, 4, 10]):
+    of_slices = [f(t[:, 1:]) for t in (x, z, n) for f in (sum, max, min)]
+    return *of_slices, y[..., 1:].sum((1, 2)), y[..., 1:].min((1, 2)), x.sum((0, 2))""",
     "many small matrices": """
 def g(a: f32[70_001, 3, 5], b: f32[70_001, 5, 2]):
     return a @ b, softmax(a), a.mT + 1""",

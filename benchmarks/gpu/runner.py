@@ -25,7 +25,7 @@ from knok_lab.hardware import gpus
 from knok_lab.ir.errors import KnokError
 from knok_lab.primitives.evaluator import evaluate
 from knok_lab.runtime.timing import measure
-from knok_lab.runtime.tools import kernel_times
+from knok_lab.runtime.tools import PROFILED_DRIVERS, kernel_times
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take the whole GPU
 
@@ -85,7 +85,7 @@ def _check_calls(engine, artifact):
             yield f"{trial.__name__}: {error}"
     executable = engine.executable(artifact)
     arguments = [np.zeros(type.shape, type.dtype.dtype) for type in executable.binary.inputs]
-    if not kernel_times(
+    if engine.driver_name in PROFILED_DRIVERS and not kernel_times(
         executable.binary, engine.driver_name, executable.entry, arguments, 3, False
     ):
         yield "the profiler recorded no kernel"

@@ -22,6 +22,7 @@ from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.spirv import forbid_reordering
 from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vectors.replace import vectorize
+from knok_lab.lowering.warps import keep_short_rows_in_one_warp
 
 _set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
 _set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
@@ -113,6 +114,8 @@ class Pipeline:
                 if stop == CONFIGURED:
                     require_sound(self.module)
                     replace_library_calls(self.module, cpu_features(self.module))
+                if stop == CONFIGURED and self.options.backend in ("cuda", "rocm"):
+                    keep_short_rows_in_one_warp(self.module)
                 if stop == CONFIGURED and tunes and self.options.retiles:
                     self.tune()
                 else:

@@ -1,4 +1,4 @@
-"""Refuses draws from the global random generators while a graph is traced."""
+"""Refuses draws from global or unseeded random generators while a graph is traced."""
 
 import contextlib
 import functools
@@ -9,11 +9,12 @@ from types import CodeType
 from typing import Any
 
 from knok_lab.ir.errors import SourceError
-from knok_lab.language.sites import is_library
+from knok_lab.language.sites import is_installed, is_library
 from knok_lab.locks import new_lock
 
 _TOOL = 4  # one of the two ids in `sys.monitoring` that Python leaves unassigned
 _GENERATORS = {"np.random": "numpy.random.mtrand", "random": "random"}
+_MAKERS = ("numpy.random", "default_rng"), ("numpy.random", "RandomState"), ("random", "Random")
 _NOT_DRAWS = ("seed", "get_state", "getstate", "set_state", "setstate")
 
 _watched: list[int] = []  # the thread of each trace under way
@@ -39,12 +40,21 @@ def _drawn_from(function: Any, first_argument: Any) -> str | None:
     return name if is_draw and (is_bound or "function" in kind or "method" in kind) else None
 
 
+def _is_unseeded(function: Any, first_argument: Any) -> bool:
+    """Whether this call makes a generator that would give each size other numbers."""
+    if first_argument is not None and first_argument is not sys.monitoring.MISSING:
+        return False
+    makers = (getattr(sys.modules.get(module), name, None) for module, name in _MAKERS)
+    return any(function is maker for maker in makers)
+
+
 def _before_call(code: CodeType, _offset: int, function: Any, first_argument: Any) -> Any:
     if is_library(code.co_filename) or code.co_name == "seed":
         return sys.monitoring.DISABLE
     if threading.get_ident() in _watched:
         called = first_argument if function is map else function
-        if name := _drawn_from(called, first_argument):
+        is_unseeded = _is_unseeded(function, first_argument) and not is_installed(code.co_filename)
+        if name := "an unseeded generator" if is_unseeded else _drawn_from(called, first_argument):
             raise SourceError(
                 f"a graph cannot draw from {name}",
                 "Its Python runs once, so every call would get the same numbers.\n"

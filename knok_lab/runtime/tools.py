@@ -12,8 +12,10 @@ import numpy as np
 
 from knok_lab.compiler.binary import Binary
 from knok_lab.hardware import gpus
-from knok_lab.ir.errors import RunError
+from knok_lab.ir.errors import RunError, TargetError
 from knok_lab.ir.types import Array, as_dtype, bf16
+
+PROFILED_DRIVERS = "local-task", "local-sync", "vulkan"
 
 
 def array_file(stem: str, array: Array) -> tuple[str, bytes, str]:
@@ -43,6 +45,11 @@ def kernel_times(
 
     A long call, which launches hundreds of kernels, may have only some of them recorded.
     """
+    if driver not in PROFILED_DRIVERS:
+        raise TargetError(
+            f"IREE cannot time single kernels on {driver}",
+            "Time whole calls with .benchmark(), or profile with --target vulkan or cpu.",
+        )
     gpu = None if driver.startswith("local") else gpus.find(driver)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.vmfb").write_bytes(binary.bytecode)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from knok_lab.ir.types import Shape, i64
 from knok_lab.language.operands import cast, constant, reshaped, transposed
+from knok_lab.language.ops.control import running_product
 from knok_lab.language.ops.elementwise import cos, exp, log, sign, sin, where
 from knok_lab.language.ops.indexing import scattered
 from knok_lab.language.ops.reductions import reduced
@@ -51,15 +52,8 @@ def _extreme(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> Gradients:
 
 def _products_before(x: Tensor) -> Tensor:
     """For each place on the last axis, the product of the elements before it."""
-
-    def shifted(x: Tensor, places: int) -> Tensor:
-        kept = sliced(x, x.ndim - 1, 0, x.shape[-1] - places)
-        return padded(kept, [(0, 0)] * (x.ndim - 1) + [(places, 0)], 1)
-
-    products = shifted(x, 1)
-    for doubling in range((x.shape[-1] - 1).bit_length()):
-        products = products * shifted(products, 2**doubling)
-    return products
+    all_but_last = sliced(x, x.ndim - 1, 0, x.shape[-1] - 1)
+    return running_product(padded(all_but_last, [(0, 0)] * (x.ndim - 1) + [(1, 0)], 1), -1)
 
 
 def _prod(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> Gradients:
@@ -68,7 +62,8 @@ def _prod(g: Tensor, y: Tensor, x: Tensor, axes: Shape) -> Gradients:
     moved = moveaxis(x, axes, last)
     rows = reshaped(moved, (*y.shape, x.size // y.size))
     others = _products_before(rows) * flip(_products_before(flip(rows, -1)), -1)
-    return (moveaxis(reshaped(others * expand_dims(g, -1), moved.shape), last, axes),)
+    gradients = cast(others, x.dtype) * expand_dims(g, -1)
+    return (moveaxis(reshaped(gradients, moved.shape), last, axes),)
 
 
 def _concat(g: Tensor, y: Tensor, *parts: Tensor, axis: int) -> Gradients:

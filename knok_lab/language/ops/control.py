@@ -13,6 +13,7 @@ from knok_lab.ir.errors import DTypeError, ShapeError
 from knok_lab.ir.nodes import Function, Layout, Value, flatten, unflatten
 from knok_lab.ir.types import DType, TensorType, boolean, i64
 from knok_lab.language.operands import Operand, cast, constant, reshaped, sizes_of, tensor, whole
+from knok_lab.language.ops.shapes import moveaxis
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import creation_op, current
 
@@ -38,6 +39,16 @@ def emit_scan(
     attributes = {"body": body, "length": length, "reverse": reverse, **counts}
     types = [*(x.type for x in carries), *stacks]
     return trace.emit("scan", [*carries, *sequences, *fixed], attributes, types)
+
+
+def running_product(x: Tensor, axis: int) -> Tensor:
+    """One factor after another. Multiplied in pairs, `[1e-30, 1e30, 1e30]` would overflow."""
+    factors = moveaxis(cast(x, x.dtype.working), axis, 0)
+    first = constant(1, factors.dtype, factors.shape[1:])
+    _, products = emit_scan(
+        lambda so_far, item: [so_far[0] * item[0]] * 2, [first], [factors], len(factors), False
+    )
+    return moveaxis(products, 0, axis)
 
 
 def emit_cond(condition: Tensor, if_true: Branch, if_false: Branch) -> list[Tensor]:

@@ -8,7 +8,7 @@ from knok_lab.ir.errors import ShapeError
 from knok_lab.ir.types import Shape, boolean, f64
 from knok_lab.language.operands import axes_of, axis_of, cast, constant
 from knok_lab.language.ops import reductions
-from knok_lab.language.ops.control import emit_scan
+from knok_lab.language.ops.control import emit_scan, running_product
 from knok_lab.language.ops.elementwise import isnan, where
 from knok_lab.language.ops.shapes import flip, moveaxis, padded, roll, squeeze
 from knok_lab.language.tensor import Tensor
@@ -68,13 +68,6 @@ def _shifted(x: Tensor, axis: int, places: int, fill: int) -> Tensor:
     return where(is_new, fill, roll(x, places, axis)) if places else x
 
 
-def _running_product(x: Tensor, axis: int) -> Tensor:
-    products = cast(x, x.dtype.working)
-    for doubling in range(max(0, x.shape[axis] - 1).bit_length()):
-        products = products * _shifted(products, axis, 2**doubling, 1)
-    return products
-
-
 def _running(name: str, combine: Callable[[Tensor, int], Tensor], start: int) -> None:
     @rule(name)
     def apply(x: Tensor, axis: Known, *, exclusive: int, reverse: int) -> Tensor:
@@ -85,7 +78,7 @@ def _running(name: str, combine: Callable[[Tensor, int], Tensor], start: int) ->
 
 
 _running("CumSum", reductions.cumsum, 0)
-_running("CumProd", _running_product, 1)
+_running("CumProd", running_product, 1)
 
 
 @rule("TopK", outputs=2)
