@@ -75,7 +75,7 @@ MOTIFS = {
     ),
     "threads": (
         ("2 * {t}, {n}", "2 * {t}, {n}", "{n}"),
-        "layer_norm(sin(a) * tanh(b) + exp(a * c))",
+        "layer_norm(sin(a) * tanh(b) + exp(a * c) * erf(b) - cos(b))",
     ),
 }
 _MOTIF_SIZES = {

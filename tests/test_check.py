@@ -98,8 +98,8 @@ def chaos(last, steps=400):
 
 @pytest.mark.parametrize(
     "last",
-    [lambda h: h, lambda h: h * 1e-9, lambda h: h.argmax(1), lambda h: h > 0],
-    ids=["itself", "scaled down", "argmax", "signs"],
+    [lambda h: h, lambda h: h * 1e-9, lambda h: h.argmax(1), lambda h: h > 0, lambda h: h.sum()],
+    ids=["itself", "scaled down", "argmax", "signs", "one number"],
 )
 def test_a_tolerance_that_anything_would_pass_is_inconclusive(miscompile, last):
     miscompile("matmul", lambda x: np.nextafter(x, 0))

@@ -114,11 +114,9 @@ def test_a_step_does_not_copy_the_whole_stack():
 
 def test_each_step_waits_for_the_one_before():
     """Queued all at once, the steps crash the thread pool only now and then."""
-    lines = rnn.specialize(T=1000).mlir("stream").splitlines()
-    start, end = (
-        next(k for k, line in enumerate(lines) if op in line) for op in ("scf.for", "scf.yield")
-    )
-    assert any("stream.timepoint.await" in line for line in lines[start:end])
+    stream = rnn.specialize(T=1000).mlir("stream")
+    step = re.search(r"cf.cond_br(.*?)cf.br", stream, re.DOTALL)[1]
+    assert "stream.timepoint.await" in step
 
 
 @mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)

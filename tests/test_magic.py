@@ -27,8 +27,8 @@ def test_the_card_is_readable_text(shown):
     assert text.startswith("layer(x: f32[2, 3], w: f32[3, 4]) → f32[2, 4]\ncpu · matches reference")
     assert "h: f32[2, 4] = matmul(x, w)" in text
     assert "x: f32[2, 3]  generated, standard normal, seed 0" in text
-    steps = re.findall(r"^  (trace|compile|run|NumPy) +[\d.]+ [µm]?s", text, re.MULTILINE)
-    assert steps == ["trace", "compile", "run", "NumPy"]
+    steps = re.findall(r"^  (trace|compile|run|reference) +[\d.]+ [µm]?s", text, re.MULTILINE)
+    assert steps == ["trace", "compile", "run", "reference"]
     assert "middle half" in text and "<" not in text
 
 

@@ -223,6 +223,11 @@ def test_every_warps_part_of_a_sum_is_read(target):
     assert np.prod(eval(warps)) <= np.prod(eval(lanes)) and graph.assembly()
 
 
+def test_metal_finds_nan_by_its_bits():
+    """It compiles with fast math, which takes `x != x` for false."""
+    assert "as_type<" in graph_for(kl.isnan, X, target="metal").assembly()
+
+
 def test_a_loop_that_lavapipe_would_cut_short_is_refused(machine):
     machine(vulkan=SOFTWARE)
     counts = graph_for(

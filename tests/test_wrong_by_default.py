@@ -95,6 +95,7 @@ def test_16_bit_sums_do_not_stall(dtype):
     for total in run(lambda x: (x.sum(), x @ x, x.cumsum()[-1], x.mean() * 10_000), ones):
         assert total == dtype(10_000)
     exactly(run(lambda a: a @ a.T, np.ones((4, 4096), dtype)), np.full((4, 4), 4096))
+    exactly(run(lambda a: a.sum(0), np.ones((1000, 3), dtype)), np.full(3, 1000))
 
 
 def test_rounding_to_bf16_is_kept():
@@ -159,7 +160,7 @@ FUSED_WRONGLY = {
     "outer product": lambda m, x: (s := m.sum(x * x, axis=2)[..., None]) @ s.mT,
     "own transpose": lambda m, x: (s := x[0] / m.sum(m.abs(x[0]), axis=1)[:, None]) + s.T,
     "strided read": lambda m, x: m.concatenate([(s := m.tanh(x[0]))[:, ::2], s], axis=1),
-    "gather from a stride": lambda m, x: x[1:, ::-2],
+    "gather from a stride": lambda m, x: x[0, :, ::-3],
 }
 
 
@@ -185,11 +186,11 @@ def test_a_kernel_that_iree_cannot_generate_is_split():
 
 @pytest.mark.parametrize("target", ["cpu", IREES_VECTORS])
 def test_a_constant_term_is_added_every_time(target):
-    def totals(x):
-        always = kl.where(kl.arange(40) >= 0, 1, x)  # IREE folds this to a constant itself
-        return kl.ones(40).sum(), always.sum(), (x**0).sum(), always @ kl.ones(40)
+    def totals(x, whole):
+        always = (whole <= whole).astype(kl.f32)  # IREE folds this to a constant itself
+        return kl.ones(40).sum(), always.sum(), (x**0).sum(), x**0 @ kl.ones(40)
 
-    exactly(np.array(run(totals, normal(40), target=target)), [40] * 4)
+    exactly(np.array(run(totals, normal(40), np.int32(range(40)), target=target)), [40] * 4)
 
 
 def test_an_update_may_read_the_tensor_that_it_updates():
@@ -230,13 +231,20 @@ ANY_TARGET = ["cpu", "vmvx", pytest.param("vulkan", marks=needs_vulkan)]
 @pytest.mark.parametrize("target", ANY_TARGET)
 def test_float_arithmetic_is_not_simplified(target):
     def arithmetic(x):
-        return x * 0, 0 / x, x + 0, x - x, x / x, (x + 12582912) - 12582912
+        undone = (x + 12582912) - 12582912, x * 3e38 * 0.25
+        return x * 0, 0 / x, x / 0, x + 0, x - x, x / x, x == x, x >= x, *undone
 
     x = F32([np.nan, np.inf, -1.25, -0.0] * 4)
     with np.errstate(all="ignore"):
         for result, expected in zip(run(arithmetic, x, target=target), arithmetic(x), strict=True):
             exactly(result, expected)
             assert (np.signbit(result) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_a_division_does_not_undo_an_overflow(target):
+    x = np.int32([2**30, 5])
+    exactly(run(lambda x: x * 3 // 3, x, target=target), x * 3 // 3)
 
 
 @pytest.mark.parametrize("target", ANY_TARGET)
@@ -296,11 +304,16 @@ def centred(x):
     return (c := x - x.mean(1)[:, None]) / (c * c).mean(1)[:, None]
 
 
+def normed_with_totals(m, x):
+    norms, sums = (kl, kl) if m is kl else (oracles, special)
+    return sums.logsumexp(rows := norms.layer_norm(x), 0), rows
+
+
 # Each has its target, its element type and the shapes of its arguments.
 UNGENERATED = {
     "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), "cpu", F32, (140, 96), (96, 1152)),
     "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
-    "long rows": (lambda m, x: centred(m.tanh(x) * x), IREES_VECTORS, F32, (74, 4099)),
+    "long rows": (normed_with_totals, IREES_VECTORS, F64, (278, 1025)),
     "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),
 }
 

@@ -10,6 +10,7 @@ import os
 import tempfile
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 
 F32, F64 = np.float32, np.float64
@@ -124,7 +125,7 @@ WORKAROUNDS = {
     "16-bit sums": (
         without_rule("widen_narrow_types"),
         WRONG + "16_bit_sums_do_not_stall",
-        np.float16,
+        ml_dtypes.bfloat16,
     ),
     "empty tensors": (without_rule("drop_empty"), WRONG + "a_product_of_no_terms"),
     "products in order": (
@@ -211,8 +212,7 @@ WORKAROUNDS = {
             "lowering.elements._NAN_AWARE": {},
             "lowering.scalars.Scalar.equals": lambda a, b: a._equals(b),
         },
-        WRONG + "nan_is_not_equal_to_itself",
-        "vmvx",
+        "test_targets.test_metal_finds_nan_by_its_bits",
     ),
     "own shaders": (
         {"lowering.module._needs_own_shader": lambda node: False},
@@ -228,6 +228,11 @@ WORKAROUNDS = {
         {"lowering.module.with_hidden_zero": same},
         WRONG + "float_arithmetic_is_not_simplified",
         "vulkan",
+    ),
+    "hidden operands": (
+        {"compiler.pipeline.hide_operands": nothing},
+        WRONG + "float_arithmetic_is_not_simplified",
+        "vmvx",
     ),
     "short rows in one warp": (
         {"compiler.pipeline.keep_short_rows_in_one_warp": nothing},

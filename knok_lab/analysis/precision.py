@@ -17,6 +17,7 @@ from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import Apply, apply_primitive, evaluate
 
 _SMALLEST_SHARE = 0.1  # of a result's typical element, below which an element is near zero
+_CLEANED_SHARE = 0.02  # small, or else a chaotic result would often shrink that far by chance
 _SAMPLED_ELEMENTS = 64
 _MOST_SAMPLED_STEPS = 100_000
 
@@ -24,6 +25,20 @@ _MOST_SAMPLED_STEPS = 100_000
 def _typical_size(array: Array) -> float:
     sizes = np.abs(array[np.isfinite(array)])
     return float(sizes.mean()) if sizes.size else 0.0
+
+
+def _is_residue(function: Function, arguments: Sequence[Array], size: Array) -> Array:
+    """The elements of the result that are only what some cancellation left over."""
+
+    def in_last_op(node: Node, operands: list[Array]) -> Array:
+        return (without_residues if node is function.nodes[-1] else apply_primitive)(node, operands)
+
+    found = np.zeros(size.shape, bool)
+    for apply in (without_residues, in_last_op):
+        with contextlib.suppress(RangeError):
+            (cleaned,) = evaluate(function, arguments, apply)
+            found |= np.abs(cleaned.astype(np.float64)) < _CLEANED_SHARE * size
+    return found
 
 
 def _negation_passes(function: Function, arguments: Sequence[Array], result: Comparison) -> bool:
@@ -36,11 +51,7 @@ def _negation_passes(function: Function, arguments: Sequence[Array], result: Com
     # Half of the digits do not agree by chance, and nor does a step, as of `floor`.
     doubtful &= distance(actual, expected) > math.sqrt(result.value.type.dtype.eps) * size
     doubtful &= ~(result.reproduced & (np.sign(actual) != -np.sign(expected)))
-    if doubtful.any():
-        with contextlib.suppress(RangeError):
-            (cleaned,) = evaluate(function, arguments, without_residues)
-            doubtful &= ~(np.abs(cleaned.astype(np.float64)) < size / 2)
-    return bool(doubtful.any())
+    return bool(doubtful.any() and (doubtful & ~_is_residue(function, arguments, size)).any())
 
 
 def _samples(

@@ -22,6 +22,7 @@ from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.spirv import forbid_reordering
 from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vectors.replace import vectorize
+from knok_lab.lowering.vmvx import hide_operands
 from knok_lab.lowering.warps import keep_short_rows_in_one_warp
 
 _set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
@@ -97,6 +98,15 @@ class Pipeline:
             return DISPATCHED, CONFIGURED, GENERATED
         return DISPATCHED, CONFIGURED
 
+    def _mend_kernels(self) -> None:
+        require_sound(self.module)
+        if self.options.backend == "llvm-cpu":
+            replace_library_calls(self.module, cpu_features(self.module))
+        elif self.options.backend == "vmvx":
+            hide_operands(self.module)
+        elif self.options.backend in ("cuda", "rocm"):
+            keep_short_rows_in_one_warp(self.module)
+
     def tune(self) -> None:
         """Our own code for the CPU kernels that it fits, and our tile sizes for others."""
         retile(self.module)
@@ -112,10 +122,7 @@ class Pipeline:
             if position(self.stage) < position(stop) <= position(goal):
                 self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop
                 if stop == CONFIGURED:
-                    require_sound(self.module)
-                    replace_library_calls(self.module, cpu_features(self.module))
-                if stop == CONFIGURED and self.options.backend in ("cuda", "rocm"):
-                    keep_short_rows_in_one_warp(self.module)
+                    self._mend_kernels()
                 if stop == CONFIGURED and tunes and self.options.retiles:
                     self.tune()
                 else:

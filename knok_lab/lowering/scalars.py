@@ -115,7 +115,7 @@ class Scalar:
 
     def equals(self, other: Any) -> Scalar:
         if self.is_float and isinstance(other, Scalar) and other.value == self.value:
-            # By the bits, since VMVX and some GPU drivers take x == x to be true.
+            # By the bits, since a GPU's driver may take x == x to be true.
             return abs(self).bits <= self.like(float("inf")).bits
         return self._equals(other)
 

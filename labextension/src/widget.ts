@@ -14,11 +14,11 @@ interface Model {
   send(request: object): void;
   on(event: string, listener: (reply: Reply) => void): void;
   /** In JupyterLab, where a model is not told that its kernel has ended. */
-  widget_manager?: { kernel?: { statusChanged?: StatusSignal } };
+  widget_manager?: { kernel?: { statusChanged?: Signal; disposed?: Signal } };
 }
 
-type StatusListener = (kernel: unknown, status: string) => void;
-type StatusSignal = Record<"connect" | "disconnect", (listener: StatusListener) => void>;
+type Listener = (kernel: unknown, status: string) => void;
+type Signal = Record<"connect" | "disconnect", (listener: Listener) => void>;
 
 const GONE = "The kernel behind this card is gone. Run the cell to see this view.";
 const NOT_SAVED =
@@ -68,9 +68,10 @@ export default {
       for (const settle of pending.values()) settle({ error: GONE });
     };
     model.on("msg:custom", (reply) => pending.get(reply.id)?.(reply));
-    const statusChanged = model.widget_manager?.kernel?.statusChanged;
-    const watch: StatusListener = (_, status) => /dead|restarting/.test(status) && giveUp();
+    const { statusChanged, disposed } = model.widget_manager?.kernel ?? {};
+    const watch: Listener = (_, status) => /dead|restarting/.test(status) && giveUp();
     statusChanged?.connect(watch);
+    disposed?.connect(giveUp);
     model.on("comm:close", giveUp);
 
     const card = new Card(model.get("bundle")[MIME_TYPE], {
@@ -96,6 +97,7 @@ export default {
     return () => {
       clearTimeout(timer);
       statusChanged?.disconnect(watch);
+      disposed?.disconnect(giveUp);
       giveUp();
     };
   },
