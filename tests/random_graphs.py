@@ -65,6 +65,10 @@ MOTIFS = {
         ("{t}, {h}, {d} // {h}", "{n}, {d}", "{t}, {n}"),
         "softmax(a).reshape({t}, {d}) @ b.T",
     ),
+    "residuals": (
+        ("{t}, 512", "512, {n}", "512, 512"),
+        "(r := a + a @ c / 22) + relu(layer_norm(r) @ b / 22) @ b.T / 32",
+    ),
     "attention after a reshape": (
         ("{t}, {d}", "{d}, 1536", "{t}, {t}"),
         "attention(*(a @ b / {d} ** 0.5).reshape(-1, 3, {h}, 512 // {h}).transpose(1, 2, 0, 3))",

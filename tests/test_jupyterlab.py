@@ -174,4 +174,5 @@ def test_an_encoder_agrees_with_numpy_on_views_of_real_data(lab):
     lab.run_all()
     count = 1 + 2 * len(lengths)
     expect(lab.text).to_contain_text(f"{count} of {count} agree")
+    expect(lab.cards).not_to_contain_text("could not compile")
     expect(lab.cards).to_contain_text("matches reference")

@@ -309,9 +309,15 @@ def normed_with_totals(m, x):
     return sums.logsumexp(rows := norms.layer_norm(x), 0), rows
 
 
+def two_residuals(m, x, square, up, down):
+    x = x + x @ square / 22
+    return x + (kl if m is kl else oracles).layer_norm(x) @ up @ down / 700
+
+
 # Each has its target, its element type and the shapes of its arguments.
 UNGENERATED = {
     "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), "cpu", F32, (140, 96), (96, 1152)),
+    "a residual": (two_residuals, "cpu", F32, (79, 512), (512, 512), (512, 1024), (1024, 512)),
     "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
     "long rows": (normed_with_totals, IREES_VECTORS, F64, (278, 1025)),
     "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),

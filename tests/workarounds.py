@@ -188,6 +188,11 @@ WORKAROUNDS = {
         FORESEEN,
         "two outputs",
     ),
+    "a residual": (
+        {"lowering.failures.products_that_meet_a_tensor": no_values},
+        FORESEEN,
+        "a residual",
+    ),
     "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
     "the stack": (
         {"lowering.failures.terms_too_large_for_the_stack": no_values},

@@ -37,6 +37,26 @@ def products_with_two_outputs(function: Function) -> set[Value]:
     return {value for value in products if len(ends.get(value, ())) > 1}
 
 
+def products_that_meet_a_tensor(function: Function) -> set[Value]:
+    """Packed products where they meet another computed tensor, as in `x + h @ w`.
+
+    IREE would pack `x` too, in the kernel that computes it, and keep all of it on the stack.
+    """
+    found: set[Value] = set()
+    product_behind = {node.result: node for node in function.nodes if node.op == "matmul"}
+    for node in filter(_fuses, function.nodes):
+        makers = {product_behind.get(x) or function.producers.get(x) for x in node.operands}
+        computed = {
+            maker for maker in makers if maker and maker.op not in ("constant", "broadcast")
+        }
+        packed = [x for x in node.operands if x in product_behind]
+        if len(computed) > 1:
+            found.update(packed)
+        elif packed:
+            product_behind[node.result] = product_behind[packed[0]]
+    return found
+
+
 def nested_insertions(function: Function) -> set[Value]:
     """IREE merges a pad of a reshape of a pad into one insertion, and mixes up their ranks."""
     found = set()

@@ -70,6 +70,7 @@ def _hazards(function: Function, options: Options) -> set[Value]:
     found |= failures.nested_insertions(function)
     if options.packs:
         found |= failures.products_with_two_outputs(function)
+        found |= failures.products_that_meet_a_tensor(function)
     if options.backend == "llvm-cpu":
         found |= failures.terms_too_large_for_the_stack(function, options.vectorizes)
         found |= failures.long_formulas(function)

@@ -28,6 +28,11 @@ Inputs = tuple[Any, list[Any]]  # IREE's list of references, and their owners
 Receiver = Callable[[Any], Any]  # from a buffer view to a result
 
 
+def reason_of(error: Exception) -> str:
+    """An error of IREE's runtime, without its source file and its stack."""
+    return "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)
+
+
 class Executable:
     """Safe to call from several threads. Subclasses say how tensors reach the device and return."""
 
@@ -132,8 +137,7 @@ class Executable:
             raise RunError(f"{self.binary.name} gives other types than it should", hint)
 
     def _failure(self, verb: str, error: Exception) -> KnokError:
-        reason = "; ".join(str(error).partition("\n")[0].split("; ")[1:3]) or str(error)
-        return RunError(f"IREE could not {verb} {self.binary.name}", reason)
+        return RunError(f"IREE could not {verb} {self.binary.name}", reason_of(error))
 
     def _interruptibly(self, run: Callable[[Inputs], Any], inputs: Inputs) -> Any:
         """Run in another thread, since native code ignores Ctrl-C but waiting for it does not.

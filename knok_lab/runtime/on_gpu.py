@@ -8,13 +8,16 @@ from typing import Any
 import iree.runtime as iree
 import numpy as np
 
+from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import Array, Shape, TensorType
 from knok_lab.runtime.devices import Device, element_code
-from knok_lab.runtime.executable import Executable, Inputs, Receiver, Sender
+from knok_lab.runtime.executable import Executable, Inputs, Receiver, Sender, reason_of
+from knok_lab.runtime.memory import format_bytes
 from knok_lab.runtime.timing import Samples, measure
 
 _ON_DEVICE = int(iree.MemoryType.DEVICE_LOCAL)
-_STAGING = int(iree.MemoryType.HOST_LOCAL) | int(iree.MemoryType.DEVICE_VISIBLE)
+_FOR_WRITING = int(iree.MemoryType.HOST_LOCAL) | int(iree.MemoryType.DEVICE_VISIBLE)
+_FOR_READING = _FOR_WRITING | int(iree.MemoryType.HOST_CACHED)  # or else reads bypass the cache
 _USAGE = int(iree.BufferUsage.DEFAULT)
 _MAPPABLE = _USAGE | int(iree.BufferUsage.MAPPING)
 
@@ -43,11 +46,17 @@ class Resident:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         with self.device.in_use():
             source = self.view.get_buffer()
-            staging = self.device.hal.allocator.allocate_buffer(
-                _STAGING, _MAPPABLE, source.byte_length()
-            )
+            staging = _allocate(self.device, _FOR_READING, _MAPPABLE, source.byte_length())
             _copy(self.device, source, staging)
             return np.array(staging.map().asarray(self.shape, self.dtype), dtype)
+
+
+def _allocate(device: Device, memory: int, usage: int, size: int) -> Any:
+    try:
+        return device.hal.allocator.allocate_buffer(memory, usage, size)
+    except (RuntimeError, ValueError) as error:
+        message = f"the GPU's driver could not allocate {format_bytes(size)}"
+        raise RunError(message, reason_of(error)) from None
 
 
 def _copy(device: Device, source: Any, target: Any) -> None:
@@ -61,9 +70,9 @@ def _upload(device: Device, type: TensorType, given: Any) -> Resident:
         return given
     size = _words(type.nbytes)
     with device.in_use():
-        staging = device.hal.allocator.allocate_buffer(_STAGING, _MAPPABLE, size)
+        buffer = _allocate(device, _ON_DEVICE, _USAGE, size)
+        staging = _allocate(device, _FOR_WRITING, _MAPPABLE, size)
         staging.map().asarray(type.shape, type.dtype.dtype)[...] = given
-        buffer = device.hal.allocator.allocate_buffer(_ON_DEVICE, _USAGE, size)
         _copy(device, staging, buffer)
     return Resident(device, iree.HalBufferView(buffer, type.shape, element_code(type)), type)
 
