@@ -94,6 +94,18 @@ def test_fusion_keeps_values_whole():
     assert spread.tolist() == [1, 0, 2, 0, 3, 0]
 
 
+SQUARES = """func.func @main(%a: tensor<64xf32>, %b: tensor<64xf32>) -> tensor<64xf32> {
+  %aa = stablehlo.multiply %a, %a : tensor<64xf32>
+  %bb = stablehlo.multiply %b, %b : tensor<64xf32>
+  %difference = stablehlo.subtract %aa, %bb : tensor<64xf32>
+  return %difference : tensor<64xf32>
+}"""
+
+
+def test_a_product_is_rounded_before_it_is_subtracted():
+    assert not kl.from_mlir(SQUARES)(normal(64), normal(64)).any()
+
+
 def test_a_kernel_that_iree_cannot_generate_is_split():
     x = normal(64, 256) / 8
     probabilities, places = from_jax("argmax")(x)

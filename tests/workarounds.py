@@ -298,6 +298,10 @@ WORKAROUNDS = {
         {"lowering.imported.safeguards.keep_digits": nothing},
         IMPORTED + "long_and_16_bit_sums_keep_their_digits",
     ),
+    "imported products": (
+        {"lowering.imported.safeguards._round_products": nothing},
+        IMPORTED + "a_product_is_rounded_before_it_is_subtracted",
+    ),
     "imported fences": (
         {"lowering.imported.safeguards.fence": nothing},
         IMPORTED + "fusion_keeps_values_whole",

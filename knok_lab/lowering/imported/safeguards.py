@@ -7,16 +7,18 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.options import Options
-from knok_lab.lowering.editing import fence, is_structured, replace_scalar_ops
+from knok_lab.lowering.editing import dtype_of, fence, is_structured, replace_op, replace_scalar_ops
 from knok_lab.lowering.fences import Axes, Step, scrambled, sources_read_two_ways, through_reshape
 from knok_lab.lowering.imported.functions import scalar_rules
 from knok_lab.lowering.imported.sums import keep_digits, widen_running_sum
 from knok_lab.lowering.locations import node_of
+from knok_lab.lowering.scalars import Scalar, rounded_product
 from knok_lab.lowering.schedules import loop_nest
 from knok_lab.lowering.walking import within
 
 UNGUARDED = "knok.unguarded"  # marks a module that has not been through `safeguard`
 
+_ADDITIONS = ("arith.addf", "arith.subf")
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
@@ -78,11 +80,35 @@ def _hazards(op: Any, options: Options) -> list[Any]:
     return []
 
 
+def _is_added(value: Any) -> bool:
+    """Whether an addition reads this number, or the tensor that it is put in."""
+    for user in (use.owner.operation for use in value.uses):
+        if user.name in _ADDITIONS:
+            return True
+        if user.name == "linalg.yield":
+            readers = (use.owner.operation for x in user.parent.results for use in x.uses)
+            steps = (step for op in readers if not _reduces(op) for step in within(op))
+            if any(step.name in _ADDITIONS for step in steps):
+                return True
+    return False
+
+
+def _round_products(nest: Any) -> None:
+    """Fused into one instruction, `a * a - b * b` would not be 0 when `a` equals `b`."""
+    for op in [op for op in within(nest) if op.name == "arith.mulf" and _is_added(op.result)]:
+        if dtype := dtype_of(op.result.type):
+            with ir.InsertionPoint(op), op.location:
+                product = rounded_product(*(Scalar(x, dtype) for x in op.operands))
+            replace_op(op, product.value)
+
+
 def safeguard(module: Any, options: Options) -> None:
     if UNGUARDED not in module.operation.attributes:
         return
     del module.operation.attributes[UNGUARDED]
     for op in [op for op in within(module.operation) if is_structured(op)]:
+        if op.name == "linalg.generic" and not _reduces(op):
+            _round_products(op)
         if op.name == "iree_linalg_ext.scan":
             widen_running_sum(op, options.has_f64)
         elif _is_loop_nest(op):
