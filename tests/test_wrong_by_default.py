@@ -314,10 +314,15 @@ def two_residuals(m, x, square, up, down):
     return x + (kl if m is kl else oracles).layer_norm(x) @ up @ down / 700
 
 
+def doubled_rows(m, x):
+    return x.at[kl.arange(100)].add(x * 2) if m is kl else 3 * x
+
+
 # Each has its target, its element type and the shapes of its arguments.
 UNGENERATED = {
     "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), "cpu", F32, (140, 96), (96, 1152)),
     "a residual": (two_residuals, "cpu", F32, (79, 512), (512, 512), (512, 1024), (1024, 512)),
+    "large updates": (doubled_rows, "cpu", F32, (100, 300)),
     "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
     "long rows": (normed_with_totals, IREES_VECTORS, F64, (278, 1025)),
     "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),
@@ -333,3 +338,25 @@ def test_what_iree_cannot_generate_is_foreseen(name):
     for result, expected in zip(*pairs, strict=True):
         kl.assert_close(result, expected, rtol=1e-4, atol=1e-4)
     assert not program_of(graph).module.unfused
+
+
+def test_a_long_chain_is_cut_into_kernels():
+    """IREE's time to compile one kernel grows with the square of its length."""
+
+    def chain(x):
+        for _ in range(150):
+            x = abs(x - 1)
+        return x
+
+    x = F32([150, 200, 3])
+    graph = graph_for(chain, x)
+    assert graph.mlir("flow").count("flow.dispatch @") > 1
+    exactly(graph(x), chain(x))
+
+
+def test_a_product_does_not_write_its_columns_as_rows():
+    """That would halve its speed."""
+    a, b = normal(48, 32), normal(32, 80)
+    graph = graph_for(lambda a, b: (a @ b).T, a, b)
+    assert graph.mlir("flow").count("flow.dispatch @") == 2
+    kl.assert_close(graph(a, b), (F64(a) @ b).T, atol=1e-5)

@@ -193,6 +193,15 @@ WORKAROUNDS = {
         FORESEEN,
         "a residual",
     ),
+    "large updates": ({"lowering.rules.fenced": same}, FORESEEN, "large updates"),
+    "long chains": (
+        {"lowering.module.chain_ends": no_values},
+        WRONG + "a_long_chain_is_cut_into_kernels",
+    ),
+    "transposed products": (
+        {"lowering.module.transposed_products": no_values},
+        WRONG + "a_product_does_not_write_its_columns_as_rows",
+    ),
     "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
     "the stack": (
         {"lowering.failures.terms_too_large_for_the_stack": no_values},
