@@ -126,6 +126,17 @@ def test_a_long_loop_on_the_thread_pool():
     kl.assert_close(gradient(xs, w), gradient.reference(xs, w), atol=1e-5)
 
 
+@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+def test_a_branch_may_pass_on_a_tensor_that_is_also_a_result():
+    def function(flag, x):
+        y = x + 1
+        return kl.cond(flag, lambda: y, lambda: y * y).sum(), y
+
+    for flag, expected in ((True, 5), (False, 13)):
+        total, y = run(function, np.array(flag), np.float32([1, 2]))
+        assert total == expected and y.tolist() == [2, 3]
+
+
 def test_two_stacks_of_one_type_stay_apart():
     xs = normal(5, 3)
     _, (doubles, squares) = run(lambda xs: kl.scan(lambda c, x: (c, (x * 2, x * x)), None, xs), xs)

@@ -1,6 +1,7 @@
 """Imported MLIR gets the right numbers. Each fixture's first line is the JAX code behind it."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -104,6 +105,46 @@ SQUARES = """func.func @main(%a: tensor<64xf32>, %b: tensor<64xf32>) -> tensor<6
 
 def test_a_product_is_rounded_before_it_is_subtracted():
     assert not kl.from_mlir(SQUARES)(normal(64), normal(64)).any()
+
+
+PASSED_ON = """func.func @main(%flag: tensor<i1>, %x: tensor<2xf32>)
+    -> (tensor<2xf32>, tensor<2xf32>) {
+  %y = stablehlo.add %x, %x : tensor<2xf32>
+  %chosen = "stablehlo.if"(%flag) ({
+    stablehlo.return %y : tensor<2xf32>
+  }, {
+    %square = stablehlo.multiply %y, %y : tensor<2xf32>
+    stablehlo.return %square : tensor<2xf32>
+  }) : (tensor<i1>) -> tensor<2xf32>
+  %negated = stablehlo.negate %chosen : tensor<2xf32>
+  return %negated, %y : tensor<2xf32>, tensor<2xf32>
+}"""
+LONG_LOOP = """func.func @main(%x: tensor<4xf32>, %n: tensor<i32>)
+    -> (tensor<4xf32>, tensor<4xf32>) {
+  %zero = stablehlo.constant dense<0> : tensor<i32>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %y = stablehlo.add %x, %x : tensor<4xf32>
+  %end:2 = stablehlo.while(%i = %zero, %h = %y) : tensor<i32>, tensor<4xf32>
+  cond {
+    %goes_on = stablehlo.compare LT, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %goes_on : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %sum = stablehlo.add %h, %x : tensor<4xf32>
+    stablehlo.return %next, %sum : tensor<i32>, tensor<4xf32>
+  }
+  %negated = stablehlo.negate %end#1 : tensor<4xf32>
+  return %negated, %y : tensor<4xf32>, tensor<4xf32>
+}"""
+
+
+@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+def test_branches_and_loops_may_pass_on_a_tensor_that_is_also_a_result():
+    branch, loop = kl.from_mlir(PASSED_ON), kl.from_mlir(LONG_LOOP)
+    for flag, expected in ((True, [-2, -4]), (False, [-4, -16])):
+        np.testing.assert_array_equal(branch(flag, [1, 2]), [expected, [2, 4]])
+    for steps in (0, 1, 3000):
+        np.testing.assert_array_equal(loop([1] * 4, steps), [[-2 - steps] * 4, [2] * 4])
 
 
 def test_a_kernel_that_iree_cannot_generate_is_split():

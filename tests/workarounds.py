@@ -210,8 +210,12 @@ WORKAROUNDS = {
     ),
     "long formulas": ({"lowering.failures.long_formulas": no_values}, FORESEEN, "long formulas"),
     "a wait in each step": (
-        {"lowering.control._settled": same},
+        {"lowering.control.settled": same},
         "test_control_flow.test_each_step_waits_for_the_one_before",
+    ),
+    "what a branch passes on": (
+        {"lowering.control.settled": same},
+        "test_control_flow.test_a_branch_may_pass_on_a_tensor_that_is_also_a_result",
     ),
     "stacks updated in place": (
         {"lowering.control.opaque": same},
@@ -311,6 +315,10 @@ WORKAROUNDS = {
         {"lowering.imported.safeguards._round_products": nothing},
         IMPORTED + "a_product_is_rounded_before_it_is_subtracted",
     ),
+    "imported branches": (
+        {"lowering.imported.safeguards.settled": same},
+        IMPORTED + "branches_and_loops_may_pass_on_a_tensor_that_is_also_a_result",
+    ),
     "imported fences": (
         {"lowering.imported.safeguards.fence": nothing},
         IMPORTED + "fusion_keeps_values_whole",
@@ -343,6 +351,6 @@ def complaint_without(name):
         os.environ["KNOK_LAB_CACHE"] = cache
         try:
             run(*arguments)
-        except (AssertionError, KnokError, pytest.fail.Exception) as error:
+        except (AssertionError, KnokError, RuntimeError, pytest.fail.Exception) as error:
             return f"{type(error).__name__}: {error}"
     return ""

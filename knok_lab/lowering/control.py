@@ -28,6 +28,17 @@ def placed_apart(x: Lowered) -> Lowered:
     return x if x.built is None else Lowered(x.type, opaque(x.built))
 
 
+def settled(value: Any) -> Any:
+    """The same tensor, once the device has finished it, as memory that IREE does not free early.
+
+    Otherwise IREE queues all of a loop's steps at once, out of order, and can crash. It also frees
+    what a branch passes on, while that is still in use under its old name.
+    """
+    encoding = ir.TypeAttr.get(value.type)
+    view = hal.tensor_export(ir.Type.parse("!hal.buffer_view"), value, encoding, [])
+    return hal.tensor_import(value.type, opaque(view), encoding, [])
+
+
 def arrived(types: Iterable[TensorType], values: Iterable[Any]) -> list[Lowered]:
     given = iter(values)
     return [Lowered(type, next(given) if type.size else None, 0) for type in types]
@@ -56,7 +67,7 @@ def branch(
     op = scf.IfOp(tensor.extract(crossing([condition])[0], []), mlir_types(types), has_else=True)
     for block, side in zip((op.then_block, op.else_block), sides, strict=True):
         with ir.InsertionPoint(block):
-            scf.yield_(crossing(side()))
+            scf.yield_(list(map(settled, crossing(side()))))
     return arrived(types, op.results)
 
 
@@ -86,16 +97,6 @@ def _with_item(stack: Lowered, item: Lowered, step: Any) -> Lowered:
     )
 
 
-def _settled(value: Any) -> Any:
-    """The same tensor, once the device has finished it.
-
-    Without this wait, IREE queues all of a loop's steps at once, out of order, and can crash.
-    """
-    encoding = ir.TypeAttr.get(value.type)
-    view = hal.tensor_export(ir.Type.parse("!hal.buffer_view"), value, encoding, [])
-    return hal.tensor_import(value.type, opaque(view), encoding, [])
-
-
 def loop(
     carries: Sequence[Lowered],
     sequences: Sequence[Lowered],
@@ -109,7 +110,7 @@ def loop(
     # Unlike two fills, two allocations are never merged into one.
     starts = crossing(carries) + [flow.tensor_alloca(type, []) for type in mlir_types(stacks)]
     zero, end, one = (arith.constant(ir.IndexType.get(), n) for n in (0, length, 1))
-    op = scf.ForOp(zero, end, one, list(map(_settled, starts)))
+    op = scf.ForOp(zero, end, one, list(map(settled, starts)))
     with ir.InsertionPoint(op.body):
         step = op.induction_variable
         step = arith.subi(arith.subi(end, one), step) if reverse else step
@@ -118,5 +119,5 @@ def loop(
         pairs = zip(state[len(carries) :], results[len(carries) :], strict=True)
         filled = [_with_item(stack, item, step) for stack, item in pairs]
         ends = crossing(results[: len(carries)]) + [x.built for x in filled if x.type.size]
-        scf.yield_(list(map(_settled, ends)))
+        scf.yield_(list(map(settled, ends)))
     return arrived(types, op.results)

@@ -7,18 +7,28 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.options import Options
-from knok_lab.lowering.editing import dtype_of, fence, is_structured, replace_op, replace_scalar_ops
+from knok_lab.lowering.control import settled
+from knok_lab.lowering.editing import (
+    as_lowered,
+    dtype_of,
+    fence,
+    is_structured,
+    replace_op,
+    replace_scalar_ops,
+)
 from knok_lab.lowering.fences import Axes, Step, scrambled, sources_read_two_ways, through_reshape
 from knok_lab.lowering.imported.functions import scalar_rules
 from knok_lab.lowering.imported.sums import keep_digits, widen_running_sum
 from knok_lab.lowering.locations import node_of
 from knok_lab.lowering.scalars import Scalar, rounded_product
 from knok_lab.lowering.schedules import loop_nest
-from knok_lab.lowering.walking import within
+from knok_lab.lowering.walking import inside, within
 
 UNGUARDED = "knok.unguarded"  # marks a module that has not been through `safeguard`
 
 _ADDITIONS = ("arith.addf", "arith.subf")
+_HOLD_KERNELS = ("func.func", "util.func", "scf.if", "scf.index_switch", "scf.for", "scf.while")
+_BORDERS = ("scf.for", "scf.while", "scf.yield", "scf.condition", "cf.br", "cf.cond_br")
 _RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape")
 
 
@@ -102,6 +112,18 @@ def _round_products(nest: Any) -> None:
             replace_op(op, product.value)
 
 
+def _settle_at_borders(op: Any) -> None:
+    """Of the loops and branches that run kernels, not those within a kernel."""
+    for step in inside(op):
+        if step.name in _BORDERS:
+            with ir.InsertionPoint(step), step.location:
+                for place, x in enumerate(step.operands):
+                    if (tensor := as_lowered(x)) and tensor.type.size:
+                        step.operands[place] = settled(x)
+        if step.name in _HOLD_KERNELS:
+            _settle_at_borders(step)
+
+
 def safeguard(module: Any, options: Options) -> None:
     if UNGUARDED not in module.operation.attributes:
         return
@@ -120,4 +142,5 @@ def safeguard(module: Any, options: Options) -> None:
     hazards = [*sources_read_two_ways(steps), *(x for op in ops for x in _hazards(op, options))]
     for value in dict.fromkeys(hazards):
         fence(value)
+    _settle_at_borders(module.operation)
     module.operation.verify()
