@@ -260,7 +260,26 @@ def test_threads_of_a_shader_do_not_race(target):
 
     x = normal(64, 100)
     weights = special.softmax(F64(x), 1)
-    kl.assert_close(run(scaled, x, target=target), x * (weights - weights.mean(0)))
+    graph = graph_for(scaled, x, target=target)
+    kl.assert_close(graph(x), x * (weights - weights.mean(0)))
+    assert not program_of(graph).module.unfused
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
+def test_threads_do_not_race_in_the_gradient_of_a_pool(target):
+    x = normal(1, 6, 6, 1, dtype=np.float16)
+    pooled = kl.grad(lambda x: kl.max_pool2d(x, 2).sum())
+    windows = x.reshape(3, 2, 3, 2)
+    wins = windows == windows.max((1, 3), keepdims=True)
+    shares = wins / wins.sum((1, 3), keepdims=True)
+    exactly(run(lambda x: pooled(x), x, target=target), shares.reshape(x.shape))
+
+
+@pytest.mark.parametrize("target", ANY_TARGET)
+def test_a_product_is_stored_beside_other_results(target):
+    x = F32([1, 2, 3, 4, 5])
+    negated, product = run(lambda x: (-x, x.prod()), x, target=target)
+    assert negated[0] == -1 and product == 120
 
 
 @pytest.mark.parametrize("target", ANY_TARGET)

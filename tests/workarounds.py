@@ -68,7 +68,11 @@ def plain_conversion(widens):
 
 
 def reduced_in_lanes(type, x, axes):
-    return lowering("rules")._reduce(1, lambda a, b: a * b, type, x, axes)
+    return lowering("rules").reduced_product(type, x, axes)
+
+
+def product_in_a_loop(type, x, axes):
+    return lowering("rules").TENSOR_RULES["prod"](type, x, axes)
 
 
 def tensor_rule(name, rule):
@@ -236,6 +240,19 @@ WORKAROUNDS = {
         {"lowering.module._needs_own_shader": lambda node: False},
         WRONG + "threads_of_a_shader_do_not_race",
         "vulkan",
+    ),
+    "races found": (
+        {
+            "lowering.module._SHADERS_OF_THEIR_OWN": (),
+            "compiler.pipeline.require_no_races": nothing,
+        },
+        WRONG + "threads_do_not_race_in_the_gradient_of_a_pool",
+        "vulkan",
+    ),
+    "products in the VM": (
+        {"lowering.module.reduced_product": product_in_a_loop},
+        WRONG + "a_product_is_stored_beside_other_results",
+        "vmvx",
     ),
     "no reordering": (
         {"compiler.pipeline.forbid_reordering": nothing},

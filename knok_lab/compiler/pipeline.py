@@ -19,7 +19,7 @@ from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodie
 from knok_lab.lowering.module import build_module, fit_to_arrays
 from knok_lab.lowering.old_x86 import replace_library_calls
 from knok_lab.lowering.schedules import schedule
-from knok_lab.lowering.spirv import forbid_reordering
+from knok_lab.lowering.spirv import forbid_reordering, require_no_races
 from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vectors.replace import vectorize
 from knok_lab.lowering.vmvx import hide_operands
@@ -104,6 +104,8 @@ class Pipeline:
             replace_library_calls(self.module, cpu_features(self.module))
         elif self.options.backend == "vmvx":
             hide_operands(self.module)
+        elif self.options.is_spirv:
+            require_no_races(self.module)
         elif self.options.backend in ("cuda", "rocm"):
             keep_short_rows_in_one_warp(self.module)
 

@@ -25,7 +25,7 @@ from knok_lab.lowering.fences import (
     transposed_products,
 )
 from knok_lab.lowering.locations import locate_implied_bodies
-from knok_lab.lowering.rules import TENSOR_RULES
+from knok_lab.lowering.rules import TENSOR_RULES, reduced_product
 from knok_lab.lowering.scalars import Scalar, rounded_product, select
 from knok_lab.lowering.spirv import with_hidden_zero
 from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy, packed_apart
@@ -33,6 +33,7 @@ from knok_lab.primitives import PRIMITIVES
 
 _STATUS = TensorType(i32, ())
 _NO_FAULT = i32.limits[1]
+_SHADERS_OF_THEIR_OWN = "matmul", "conv", "require_range", "gather", "scatter", "transpose"
 
 # NumPy aligns arrays to 16 bytes. By default kernels assume 64, and crash on a borrowed array.
 _HOST_RESOURCES = """#stream.resource_config<{
@@ -61,7 +62,7 @@ def _addends(function: Function, is_body: bool) -> set[Value]:
 def _needs_own_shader(node: Node) -> bool:
     """In SPIR-V, what is fused with such a node goes through shared memory, and threads race."""
     is_reduction = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "reduction"
-    return is_reduction or node.op in ("matmul", "conv", "require_range", "gather", "scatter")
+    return is_reduction or node.op in _SHADERS_OF_THEIR_OWN
 
 
 def _hazards(function: Function, options: Options) -> set[Value]:
@@ -181,6 +182,8 @@ class _Emitter:
     def _primitive(
         self, function: Function, node: Node, operands: list[Lowered], is_addend: bool
     ) -> Lowered:
+        if node.op == "prod" and self.options.backend == "vmvx":
+            return reduced_product(node.type, *operands, **node.attributes)
         if node.op in TENSOR_RULES:
             return TENSOR_RULES[node.op](node.type, *operands, **node.attributes)
         if self.options.is_spirv and node.op in ("add", "subtract", "multiply", "divide"):

@@ -154,6 +154,11 @@ def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape)
     return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
 
 
+def reduced_product(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    """For integers, and for VMVX, which has no lanes and can lose a number that a loop carries."""
+    return _reduce(1, operator.mul, type, x, axes)
+
+
 def _product(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     """Floats are multiplied one after another, as in NumPy.
 
@@ -161,7 +166,7 @@ def _product(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     would overflow while the next reached 0.
     """
     if type.dtype.kind != "float":
-        return _reduce(1, operator.mul, type, x, axes)
+        return reduced_product(type, x, axes)
     source, kept = fenced(x.stored()).value, [axis for axis in range(x.rank) if axis not in axes]
 
     def multiply(total: Scalar, indices: dict[int, Any]) -> Scalar:

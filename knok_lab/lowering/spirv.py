@@ -1,12 +1,15 @@
-"""Makes a GPU's driver compute floats as they are written."""
+"""Makes shaders compute what is written: floats in their order, and with no races."""
 
 from typing import Any
 
 from iree.compiler import ir
 
+from knok_lab.ir.errors import IreeFailure
+from knok_lab.lowering.kernels import kernels
 from knok_lab.lowering.scalars import Scalar, literal
+from knok_lab.lowering.schedules import loop_nest
 from knok_lab.lowering.tensors import Lowered, each, opaque
-from knok_lab.lowering.walking import within
+from knok_lab.lowering.walking import inside, within
 
 _ARITHMETIC = ("spirv.FAdd", "spirv.FSub", "spirv.FMul", "spirv.FDiv", "spirv.GL.Fma")
 
@@ -19,6 +22,30 @@ def forbid_reordering(module: Any) -> None:
     for op in within(module.operation):
         if op.name in _ARITHMETIC:
             op.attributes["no_contraction"] = ir.UnitAttr.get()
+
+
+def _is_in_loop_order(nest: Any, place: int) -> bool:
+    """Whether each turn of the loops touches the element of that operand at its own index."""
+    lengths, reads = loop_nest(nest)
+    return reads[place] == list(range(len(lengths)))
+
+
+def require_no_races(module: Any) -> None:
+    """Two loop nests in a shader hand values on in shared memory, with no barrier between them.
+
+    That is safe only if each thread reads just what it wrote.
+    """
+    for kernel in kernels(module.operation):
+        if "BaseDistribute" not in str(kernel.attributes["translation_info"]):
+            continue
+        nests = [op for op in inside(kernel) if op.name == "linalg.generic"]
+        written = {x: (op, x.result_number - len(op.results)) for op in nests for x in op.results}
+        for reader in nests:
+            for place, x in enumerate(reader.operands):
+                if x in written and not (
+                    _is_in_loop_order(*written[x]) and _is_in_loop_order(reader, place)
+                ):
+                    raise IreeFailure(f"{written[x][0].location}: error: a shader's threads race")
 
 
 def with_hidden_zero(x: Lowered) -> Lowered:
