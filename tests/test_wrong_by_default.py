@@ -342,6 +342,7 @@ UNGENERATED = {
     "two outputs": (lambda m, a, b: (m.exp(h := a @ b / 9), h), "cpu", F32, (140, 96), (96, 1152)),
     "a residual": (two_residuals, "cpu", F32, (79, 512), (512, 512), (512, 1024), (1024, 512)),
     "large updates": (doubled_rows, "cpu", F32, (100, 300)),
+    "a 16-bit rest": (lambda m, x: x.max(), IREES_VECTORS, np.float16, (17, 289, 4)),
     "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
     "long rows": (normed_with_totals, IREES_VECTORS, F64, (278, 1025)),
     "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),

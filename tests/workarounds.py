@@ -206,6 +206,11 @@ WORKAROUNDS = {
         {"lowering.module.transposed_products": no_values},
         WRONG + "a_product_does_not_write_its_columns_as_rows",
     ),
+    "a 16-bit rest": (
+        {"lowering.failures.widened_before_a_slice": no_values},
+        FORESEEN,
+        "a 16-bit rest",
+    ),
     "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
     "the stack": (
         {"lowering.failures.terms_too_large_for_the_stack": no_values},

@@ -109,6 +109,22 @@ def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> 
     return found
 
 
+def widened_before_a_slice(function: Function) -> set[Value]:
+    """Slices of converted values, as the rest of a long 16-bit sum is.
+
+    IREE would convert the whole tensor again beside the slice's reduction, on the stack.
+    """
+    found = set()
+    for reduction in _reductions(function):
+        taken = function.producers.get(reduction.operands[0])
+        maker = function.producers.get(taken.operands[0]) if taken and taken.op == "slice" else None
+        while maker and maker.op == "reshape":
+            maker = function.producers.get(maker.operands[0])
+        if maker and maker.op == "convert" and maker.type.nbytes > _STACK_BYTES:
+            found.add(reduction.operands[0])
+    return found
+
+
 def long_formulas(function: Function) -> set[Value]:
     """Functions of hundreds of steps, beside a long reduction.
 
