@@ -45,6 +45,15 @@ def miscompile(monkeypatch):
     return plant
 
 
+def test_a_last_place_in_a_rows_sum_may_flip_a_16_bit_rounding(miscompile):
+    def loss(a, b):
+        return kl.sin(kl.layer_norm(kl.sin(a) * kl.tanh(b) + kl.exp(a) * kl.erf(b))).mean()
+
+    a, b = (normal(256, 1024, seed=seed, dtype=kl.bf16.dtype) for seed in (0, 6))
+    miscompile("sum", lambda x: x * np.float32(1 + 2 * f32.eps))
+    assert kl.grad(graph_for(loss, a, b), 1).check(a, b).passed
+
+
 def one_element_off(array):
     array[1, 2] += 0.01
     return array

@@ -15,7 +15,7 @@ from knok_lab.primitives.evaluator import Apply, apply_primitive
 from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.terms import summed_terms
 
-_MOST_TRIALS = 40
+_FULL_TRIALS, _GENTLE_TRIALS = 40, 12
 # Nudges, in units of the working type's epsilon.
 _NUDGES = dict.fromkeys(("add", "subtract", "multiply", "divide", "sqrt"), 4)
 _NUDGES |= dict.fromkeys(TRANSCENDENTALS, 16)
@@ -36,7 +36,9 @@ def _noise(shape: Shape, generator: np.random.Generator) -> Array:
     return np.resize(_noise_pool()[start : start + min(count, _NOISE_PERIOD)], shape)
 
 
-def _nudged(generator: np.random.Generator, sign: int, node: Node, operands: list[Array]) -> Array:
+def _nudged(
+    generator: np.random.Generator, strength: float, node: Node, operands: list[Array]
+) -> Array:
     dtype, terms = node.type.dtype, summed_terms(node)
     rounds = node.op in _NUDGES or (terms > 1 and node.op in (*_SUMS, "prod"))
     if dtype.kind != "float" or not rounds:
@@ -52,7 +54,7 @@ def _nudged(generator: np.random.Generator, sign: int, node: Node, operands: lis
         size = scale * compute(*map(np.abs, operands)) + scale * steps * np.abs(result)
     else:
         size = _NUDGES.get(node.op, terms) * dtype.working.eps * np.abs(result)
-    nudge = np.where(np.isfinite(size), size, 0) * (sign * _noise(result.shape, generator))
+    nudge = np.where(np.isfinite(size), size, 0) * (strength * _noise(result.shape, generator))
     return np.asarray(np.where(nudge == 0, result, result + nudge), dtype.dtype)
 
 
@@ -99,7 +101,11 @@ def without_residues(node: Node, operands: list[Array]) -> Array:
 
 def trials() -> Iterator[Apply]:
     """Trials come in mirrored pairs, so a value on the edge of a step is pushed over it."""
-    for number in range(_MOST_TRIALS):
+    for number in range(_FULL_TRIALS):
         yield partial(_nudged, np.random.default_rng(number // 2), (-1) ** number)
         if number == 1:
             yield without_subnormals
+    # In 16 bits, a full nudge flips many roundings, which can carry a later value off its edge.
+    for number in range(_GENTLE_TRIALS):
+        strength = (-1) ** number / 4 ** (1 + number // 2 % 3)
+        yield partial(_nudged, np.random.default_rng(number // 2), strength)

@@ -49,7 +49,9 @@ def _is_unseeded(function: Any, first_argument: Any) -> bool:
 
 
 def _before_call(code: CodeType, _offset: int, function: Any, first_argument: Any) -> Any:
-    if is_library(code.co_filename) or code.co_name == "seed":
+    # A frozen dataclass sets each field so, and watching that would halve the tracer's speed.
+    sets_a_field = function is object.__setattr__ and code.co_name == "__init__"
+    if sets_a_field or is_library(code.co_filename) or code.co_name == "seed":
         return sys.monitoring.DISABLE
     if threading.get_ident() in _watched:
         called = first_argument if function is map else function
