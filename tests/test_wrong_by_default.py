@@ -360,6 +360,16 @@ def test_what_iree_cannot_generate_is_foreseen(name):
     assert not program_of(graph).module.unfused
 
 
+def test_the_gradient_of_a_classifier_takes_one_compile():
+    def loss(x, labels, w1, b1, w2, b2):
+        return kl.cross_entropy(kl.relu(x @ w1 + b1) @ w2 + b2, labels)
+
+    weights = normal(64, 256) / 8, normal(256), normal(256, 10) / 16, normal(10)
+    arguments = normal(128, 64), np.arange(128) % 10, *weights
+    graph = kl.value_and_grad(graph_for(loss, *arguments), (2, 3, 4, 5))
+    assert graph.check(*arguments).passed and not program_of(graph).module.unfused
+
+
 def test_a_long_chain_is_cut_into_kernels():
     """IREE's time to compile one kernel grows with the square of its length."""
 

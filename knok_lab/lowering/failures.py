@@ -97,9 +97,13 @@ def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> 
     Our own vector code for rows does not, so where that applies no fence is needed.
     """
     uses = Counter([*function.results, *(v for n in function.nodes for v in set(n.operands))])
+    # A product's operand is in memory anyway, so what comes before it is in another kernel.
+    multiplied = {x for node in function.nodes if node.op == "matmul" for x in node.operands}
     found = set()
     for node in _reductions(function):
         terms, before = node.operands[0], _fused_before(function, node)
+        if terms in multiplied:
+            continue
         is_row = node.attributes["axes"] == (len(terms.type.shape) - 1,)
         moves = [n for n in before if n.op in ("gather", "reverse", "transpose")]
         shared = sum(n.type.dtype.itemsize for n in before if uses[n.result] > 1)
