@@ -207,7 +207,7 @@ WORKAROUNDS = {
         WRONG + "a_product_does_not_write_its_columns_as_rows",
     ),
     "a 16-bit rest": (
-        {"lowering.failures.widened_before_a_slice": no_values},
+        {"lowering.failures.slices_of_computed_terms": no_values},
         FORESEEN,
         "a 16-bit rest",
     ),

@@ -113,10 +113,10 @@ def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> 
     return found
 
 
-def widened_before_a_slice(function: Function) -> set[Value]:
-    """Slices of converted values, as the rest of a long 16-bit sum is.
+def slices_of_computed_terms(function: Function) -> set[Value]:
+    """Slices that are reduced, as the rest of a long sum is.
 
-    IREE would convert the whole tensor again beside the slice's reduction, on the stack.
+    If the terms are widened from 16 bits, IREE computes them all again there, on the stack.
     """
     found = set()
     for reduction in _reductions(function):
@@ -124,7 +124,7 @@ def widened_before_a_slice(function: Function) -> set[Value]:
         maker = function.producers.get(taken.operands[0]) if taken and taken.op == "slice" else None
         while maker and maker.op == "reshape":
             maker = function.producers.get(maker.operands[0])
-        if maker and maker.op == "convert" and maker.type.nbytes > _STACK_BYTES:
+        if maker and _is_elementwise(maker) and maker.type.nbytes > _STACK_BYTES:
             found.add(reduction.operands[0])
     return found
 
