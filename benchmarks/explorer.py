@@ -72,7 +72,7 @@ def measurements(lab):
         ("three ops", LAYER),
         ("a block", f"%%knok_graph --dim B=2\nT = f32{BLOCK}"),
     ):
-        run(lab, name, cell, ".knok-good")
+        run(lab, name, cell, ".knok-good:visible")
         lab.save()
         yield f"Saved card, {name}", f"{(lab.folder / f'{name}.ipynb').stat().st_size / 1e3:.0f} kB"
     yield "Click on a box of the block", spread(card.evaluate(CLICKS, ".node"))
@@ -83,7 +83,7 @@ def measurements(lab):
         spread(card.evaluate(CLICKS, ".knok-source .knok-value")),
     )
 
-    run(lab, "long", LONG, "text=compiled, not run")
+    run(lab, "long", LONG, "text=compiled, not run >> visible=true")
     lower_to(card, "executable-targets")
     expect(card.locator(".knok-spinner")).to_have_count(0, timeout=300_000)
     lines, times = card.locator(".knok-code").evaluate(SCROLLING)

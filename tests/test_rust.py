@@ -238,3 +238,9 @@ def test_the_way_back_holds_weights_and_only_mlirs_own_dialects(tmp_path):
 
     with pytest.raises(kl.CompileError, match=r"cumsum needs .* which knok cannot read"):
         totals.export_knok(tmp_path)
+
+    @kl.graph
+    def chosen(x: kl.f32[2]):
+        return kl.cond(x[0] > 0, lambda: x + 1, lambda: x) * 2
+
+    assert kl.from_mlir(chosen.export_knok(tmp_path).path)([1, 2]).tolist() == [4, 6]

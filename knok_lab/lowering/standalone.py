@@ -12,6 +12,7 @@ from knok_lab.lowering.imported.reading import entry_of, retype
 from knok_lab.lowering.walking import within
 
 _FENCES = ("util.optimization_barrier", "iree_tensor_ext.compute_barrier.start")
+_WAITS = ("hal.tensor.export", "hal.tensor.import")
 _IREES_OWN = ("flow.", "hal.", "iree_", "stream.", "util.")
 
 
@@ -28,7 +29,8 @@ def standalone_text(text: str, name: str, weights: Sequence[Array]) -> str | tup
     if "stream.resources" in module.operation.attributes:
         del module.operation.attributes["stream.resources"]
     for op in list(within(module.operation)):
-        if op.name in _FENCES:
+        # A loop's steps crash without their waits.
+        if op.name in _FENCES or (op.name in _WAITS and op.parent.name == "scf.if"):
             op.results[0].replace_all_uses_with(op.operands[0])
             op.erase()
         elif op.name.startswith(_IREES_OWN):

@@ -16,7 +16,6 @@ from knok_lab.ir.types import TensorType
 from knok_lab.locks import new_lock
 
 # Buffers are reused, up to these limits: the largest buffer, the total, and the count.
-# A new one costs page faults on the CPU, and about 1 ms on CUDA.
 _ALLOCATOR = "caching:*=128mib;256mib;256"
 
 _binding.disable_leak_checker()
@@ -63,8 +62,7 @@ def device_for(driver: str) -> Device:
             instance = iree.VmInstance()
             maker = iree.get_driver(driver)
             if gpu := None if driver.startswith("local") else gpus.find(driver):
-                # Vulkan's driver refuses the requests that IREE's cache of buffers passes on.
-                hal = maker.create_device(gpu.device_id, [_ALLOCATOR] if driver == "cuda" else None)
+                hal = maker.create_device(gpu.device_id)  # Vulkan's fails behind `_ALLOCATOR`
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
             module = iree.create_hal_module(instance, hal)
