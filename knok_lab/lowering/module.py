@@ -183,7 +183,7 @@ class _Emitter:
         self, function: Function, node: Node, operands: list[Lowered], is_addend: bool
     ) -> Lowered:
         if node.op == "prod" and self.options.backend == "vmvx":
-            return reduced_product(node.type, *operands, **node.attributes)
+            return reduced_product(node.type, operands[0], node.attributes["axes"])
         if node.op in TENSOR_RULES:
             return TENSOR_RULES[node.op](node.type, *operands, **node.attributes)
         if self.options.is_spirv and node.op in ("add", "subtract", "multiply", "divide"):
