@@ -1,9 +1,12 @@
 """Choosing a target, its code, and running on a GPU."""
 
 import base64
+import ctypes
 import gzip
 import re
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ from knok_lab import InOut, f32
 from knok_lab.cli import main
 from knok_lab.compiler.targets import find_target
 from knok_lab.hardware import gpus, processor, vulkan
+from knok_lab.runtime.devices import device_for
 from knok_lab.runtime.on_gpu import Resident
 
 X = normal(64, 64)
@@ -221,6 +225,16 @@ def test_every_warps_part_of_a_sum_is_read(target):
     plan = str(graph.mlir("executable-configurations"))
     lanes, warps = (re.search(rf"{x}_basis = ..(.*?)]", plan)[1] for x in ("lane", "subgroup"))
     assert np.prod(eval(warps)) <= np.prod(eval(lanes)) and graph.assembly()
+
+
+def test_a_thread_makes_cudas_context_its_own_for_a_call():
+    """A CPU's device stands in. Only a GPU shows the error, as `benchmarks/gpu/calls.py` does."""
+    device = replace(device_for("local-sync"), cuda_context=(context := ctypes.c_void_p(1)))
+    with mock.patch("knok_lab.hardware.cuda.library") as library:
+        with device.in_use():
+            library().cuCtxPushCurrent_v2.assert_called_once_with(context)
+            library().cuCtxPopCurrent_v2.assert_not_called()
+        library().cuCtxPopCurrent_v2.assert_called_once()
 
 
 def test_metal_finds_nan_by_its_bits():

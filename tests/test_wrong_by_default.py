@@ -343,6 +343,7 @@ UNGENERATED = {
     "a residual": (two_residuals, "cpu", F32, (79, 512), (512, 512), (512, 1024), (1024, 512)),
     "large updates": (doubled_rows, "cpu", F32, (100, 300)),
     "a 16-bit rest": (lambda m, x: x.max(), IREES_VECTORS, np.float16, (17, 289, 4)),
+    "16-bit factors": (lambda m, x: (x * 0 + 1).prod(1), "cpu", np.float16, (100, 300)),
     "nested pads": (lambda m, x: m.pad(m.pad(x, 1)[None, ..., None], 1), "cpu", F32, (2, 3)),
     "long rows": (normed_with_totals, IREES_VECTORS, F64, (278, 1025)),
     "long formulas": (lambda m, a, b: centred(m.sin(a) * m.tanh(b)), "cpu", F64, *[(74, 1025)] * 2),
@@ -370,6 +371,14 @@ def test_the_gradient_of_a_classifier_takes_one_compile():
     assert graph.check(*arguments).passed and not program_of(graph).module.unfused
 
 
+def test_a_product_does_not_write_its_columns_as_rows():
+    """That would halve its speed."""
+    a, b = normal(48, 32), normal(32, 80)
+    graph = graph_for(lambda a, b: (a @ b).T, a, b)
+    assert graph.mlir("flow").count("flow.dispatch @") == 2
+    kl.assert_close(graph(a, b), (F64(a) @ b).T, atol=1e-5)
+
+
 def test_a_long_chain_is_cut_into_kernels():
     """IREE's time to compile one kernel grows with the square of its length."""
 
@@ -384,9 +393,33 @@ def test_a_long_chain_is_cut_into_kernels():
     exactly(graph(x), chain(x))
 
 
-def test_a_product_does_not_write_its_columns_as_rows():
-    """That would halve its speed."""
-    a, b = normal(48, 32), normal(32, 80)
-    graph = graph_for(lambda a, b: (a @ b).T, a, b)
-    assert graph.mlir("flow").count("flow.dispatch @") == 2
-    kl.assert_close(graph(a, b), (F64(a) @ b).T, atol=1e-5)
+# Each has the op that must get a kernel apart from its neighbour, and its argument's shape.
+KEPT_APART = {
+    "a product's right side": (lambda x: x @ x.T, (64, 64)),
+    "windows": (lambda x: kl.max_pool2d(kl.tanh(x), 2, 3), (1, 9, 9, 4)),
+    "running totals": (lambda x: x[1:, 3:].cumsum(0), (30, 20)),
+}
+
+
+@pytest.mark.parametrize("name", KEPT_APART)
+def test_what_iree_would_fuse_badly_gets_two_kernels(name):
+    function, shape = KEPT_APART[name]
+    graph = graph_for(function, x := normal(*shape))
+    assert graph.mlir("flow").count("flow.dispatch @") == 2 and graph.check(x).passed
+
+
+def test_a_call_that_iree_inlines_keeps_its_result_whole():
+    @kl.graph(inline=False)
+    def peaks(x: kl.f32[64, 64]):
+        return x.max(1)
+
+    x = normal(64, 64)
+    differences = run(lambda x: (s := peaks(x))[:, None] - s, x)
+    exactly(differences, x.max(1)[:, None] - x.max(1))
+
+
+def test_each_call_computes_a_constant_result_anew():
+    """IREE would compute it once, into a global that every call hands out."""
+    graph = graph_for(lambda _: kl.sin(kl.arange(100_000).astype(kl.f32)), F32(0))
+    assert "util.global.load" not in graph.mlir("flow")
+    kl.assert_close(graph(0), np.sin(np.arange(100_000)))

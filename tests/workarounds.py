@@ -7,6 +7,7 @@ in the compiler's worker, and the others where the graph is called.
 import contextlib
 import importlib
 import os
+import sys
 import tempfile
 from unittest import mock
 
@@ -84,6 +85,15 @@ def tensor_rule(name, rule):
     return {"lowering.module.TENSOR_RULES": rules}
 
 
+def unfenced_in(rule):
+    """Takes the fences out of one function of `lowering/rules.py`."""
+
+    def fenced(x):
+        return x if sys._getframe(1).f_code.co_name == rule else lowering("tensors").fenced(x)
+
+    return {"lowering.rules.fenced": fenced}
+
+
 def forgetting_the_copies(self, arguments):
     from iree.runtime import VmVariantList
 
@@ -95,6 +105,7 @@ def forgetting_the_copies(self, arguments):
 
 WRONG, IMPORTED = "test_wrong_by_default.test_", "test_imported_numbers.test_"
 FUNCTIONS = WRONG + "elementary_functions_are_good_to_a_few_last_places_everywhere"
+APART = WRONG + "what_iree_would_fuse_badly_gets_two_kernels"
 FORESEEN = WRONG + "what_iree_cannot_generate_is_foreseen"
 
 # The replacements, then the test, then its arguments.
@@ -210,6 +221,22 @@ WORKAROUNDS = {
         {"lowering.failures.slices_of_computed_terms": no_values},
         FORESEEN,
         "a 16-bit rest",
+    ),
+    "16-bit factors": (unfenced_in("_product"), FORESEEN, "16-bit factors"),
+    "a product's right side": (unfenced_in("_matmul"), APART, "a product's right side"),
+    "windows": (unfenced_in("_covered"), APART, "windows"),
+    "running totals": (unfenced_in("_cumsum"), APART, "running totals"),
+    "borders of calls": (
+        {"lowering.control.fenced": same},
+        WRONG + "a_call_that_iree_inlines_keeps_its_result_whole",
+    ),
+    "no hoisted constants": (
+        without_flags("const-e"),
+        WRONG + "each_call_computes_a_constant_result_anew",
+    ),
+    "CUDA's context": (
+        {"hardware.cuda.using": contextlib.nullcontext},
+        "test_targets.test_a_thread_makes_cudas_context_its_own_for_a_call",
     ),
     "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
     "the stack": (
