@@ -8,6 +8,7 @@ import math
 from collections import Counter
 
 from knok_lab.ir.nodes import Function, Node, Value
+from knok_lab.lowering.fences import maker_behind
 from knok_lab.primitives import PRIMITIVES
 
 _STACK_BYTES = 32_768  # what IREE allows a CPU kernel
@@ -60,10 +61,8 @@ def products_that_meet_a_tensor(function: Function) -> set[Value]:
 def nested_insertions(function: Function) -> set[Value]:
     """IREE merges a pad of a reshape of a pad into one insertion, and mixes up their ranks."""
     found = set()
-    for node in function.nodes:
-        inner = function.producers.get(node.operands[1]) if node.op == "embed" else None
-        while inner and inner.op in ("reshape", "slice"):
-            inner = function.producers.get(inner.operands[0])
+    for outer in (node for node in function.nodes if node.op == "embed"):
+        inner = maker_behind(function, outer.operands[1], "reshape", "slice")
         if inner and inner.op == "embed":
             found.add(inner.result)
     return found
@@ -101,9 +100,9 @@ def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> 
     multiplied = {x for node in function.nodes if node.op == "matmul" for x in node.operands}
     found = set()
     for node in _reductions(function):
-        terms, before = node.operands[0], _fused_before(function, node)
-        if terms in multiplied:
+        if (terms := node.operands[0]) in multiplied:
             continue
+        before = _fused_before(function, node)
         is_row = node.attributes["axes"] == (len(terms.type.shape) - 1,)
         moves = [n for n in before if n.op in ("gather", "reverse", "transpose")]
         shared = sum(n.type.dtype.itemsize for n in before if uses[n.result] > 1)
@@ -121,9 +120,9 @@ def slices_of_computed_terms(function: Function) -> set[Value]:
     found = set()
     for reduction in _reductions(function):
         taken = function.producers.get(reduction.operands[0])
-        maker = function.producers.get(taken.operands[0]) if taken and taken.op == "slice" else None
-        while maker and maker.op == "reshape":
-            maker = function.producers.get(maker.operands[0])
+        if not (taken and taken.op == "slice"):
+            continue
+        maker = maker_behind(function, taken.operands[0], "reshape")
         if maker and _is_elementwise(maker) and maker.type.nbytes > _STACK_BYTES:
             found.add(reduction.operands[0])
     return found
