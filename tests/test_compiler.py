@@ -128,10 +128,18 @@ def test_a_malformed_pass_pipeline_is_an_error(folder):
         fresh().to("cpu", ["--iree-preprocessing-pass-pipeline=builtin.module(no-such-pass)"])(X)
 
 
-def test_interrupt_ends_a_compile_and_keeps_the_notebook(notebook, capsys):
+def test_interrupt_ends_a_compile_and_keeps_the_notebook(notebook, capsys, monkeypatch):
+    compile = program.Program._compile
+
+    def interrupted(self):
+        """Timed from the cell's start, the signal could fall between two of the worker's jobs."""
+        monkeypatch.setattr(program.Program, "_compile", compile)
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        return compile(self)
+
     notebook.run("kept = 1")
     worker = compiler_worker.start()
-    threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    monkeypatch.setattr(program.Program, "_compile", interrupted)
     with pytest.raises(KeyboardInterrupt):
         notebook.graph(SLOW, "")
     assert worker.poll() == -signal.SIGKILL and "cpu · interrupted" in capsys.readouterr().out
