@@ -10,7 +10,7 @@ from workloads import OTHERS, THIRTEEN, all_cases
 
 import knok_lab as kl
 from knok_lab.analysis.roofline import machine_peaks
-from knok_lab.compiler.costs import flops
+from knok_lab.schedule.costs import flops
 
 OURS = "knok-lab"
 

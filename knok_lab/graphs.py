@@ -32,7 +32,7 @@ from knok_lab.ir.types import Array
 from knok_lab.language.definition import Definition
 from knok_lab.language.signature import Sizes
 from knok_lab.language.tracer import state
-from knok_lab.runtime.calls import bind, run_and_write
+from knok_lab.runtime.calls import bind, make_call, no_shortcut, run_then_write
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import measure
 from knok_lab.runtime.variables import Variable
@@ -60,10 +60,10 @@ class Graph:
         self.serial = next(SERIALS)
         self._target, self._flags = target, tuple(flags)
         self._written, self._rules = written, tuple(rules)  # what `optimize` was given
-        self._writes = definition.signature.writes
         self._instances: dict[tuple[int, ...], Instance] = {}
         # By the shapes and types of arguments that have been found to need no conversion.
         self._ready: dict[tuple[Any, ...], Instance] = {}
+        self._shortcut = no_shortcut  # the native entry of the instance that was called last
         self._shown_sizes: Sizes = {}
 
     @property
@@ -93,19 +93,19 @@ class Graph:
         try:
             if state.trace is not None:
                 return self.definition.call(args, kwargs)
+            if not kwargs and (result := self._shortcut(*args)) is not NotImplemented:
+                return result
             kinds = tuple([(x.shape, x.dtype) if type(x) in _TYPED else None for x in args])
             instance = None if kwargs else self._ready.get(kinds)
             arrays: Sequence[Any] = args
+            signature = self.definition.signature
             if instance is None:
                 instance, arrays = self._bind(args, kwargs)
-                is_by_type = not self.definition.signature.deciders
-                if is_by_type and kinds == tuple((x.shape, x.dtype) for x in arrays):
+                if not signature.deciders and kinds == tuple((x.shape, x.dtype) for x in arrays):
                     self._ready[kinds] = instance
-            if self._writes:
-                signature = self.definition.signature
-                results = run_and_write(instance.call, arrays, signature, args, kwargs)
-            else:
-                results = instance.call(arrays)
+            results = make_call(instance.update, arrays, signature, args, kwargs)
+            if not signature.deciders:
+                self._shortcut = instance.shortcut
         except KnokError as error:
             raise (error if state.trace else error.with_traceback(None)) from None
         layout = instance.function.layout
@@ -150,7 +150,8 @@ class Graph:
     def reference(self, /, *args: Any, **kwargs: Any) -> Any:
         """The same call through the NumPy evaluator, with no compiler."""
         instance, arrays = self._bind(args, kwargs)
-        results = run_and_write(instance.reference, arrays, self.definition.signature, args, kwargs)
+        update = partial(run_then_write, instance.reference, instance.function.writes)
+        results = make_call(update, arrays, self.definition.signature, args, kwargs)
         return unflatten(instance.function.layout, results)
 
     @without_library_frames
@@ -262,6 +263,7 @@ class Graph:
         key = next(key for key, own in self._instances.items() if own is instance)
         self._instances[key] = replace(instance, choices=tuning.winner)
         self._ready.clear()
+        self._shortcut = no_shortcut
         return tuning
 
     def job(self, variables: Mapping[str, Any], sizes: Sizes, *, strict: bool = False) -> Job:
@@ -308,7 +310,7 @@ class ResumedGraph(Graph):
         super().__init__(Definition(signature, self._refuse), graph._target, graph._flags)
         self._instances[()] = replace(graph._instance({}), edited=edited)
         self._original = graph
-        self._instances[()].program.module  # noqa: B018 (a mistake shows now)
+        self._instances[()].program.compilation  # noqa: B018 (a mistake shows now)
 
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise SourceError(

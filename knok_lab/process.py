@@ -70,6 +70,11 @@ class Worker:
             process.communicate()
             self._log.close()
 
+    def kill(self) -> None:
+        """From another thread. A call that is under way then fails."""
+        if process := self._process:
+            process.kill()
+
     def retire(self) -> None:
         """Stop, once any call under way is done."""
         with self._lock:

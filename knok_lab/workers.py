@@ -5,8 +5,10 @@ from knok_lab.process import Worker
 
 _COMPILER = "knok_lab.compiler.service"
 _MOST_FLAGGED_WORKERS = 2
+_MOST_HELPERS = 3  # each takes some 200 MiB
 
 compiler_worker = Worker(_COMPILER)
+_helpers = [Worker(_COMPILER) for _ in range(_MOST_HELPERS)]
 layout_worker = Worker("knok_lab.views.layout_service")
 
 _flagged: dict[tuple[str, ...], Worker] = {}
@@ -16,6 +18,11 @@ _lock = new_lock()
 def start_workers() -> None:
     layout_worker.start()
     compiler_worker.start()
+
+
+def helping_compilers(cores: int) -> list[Worker]:
+    """More compilers, for a graph with several new kernels. Each starts when first asked."""
+    return _helpers[: cores - 1]
 
 
 def compiler_with(flags: tuple[str, ...]) -> Worker:

@@ -2,14 +2,15 @@
 
 import contextlib
 import re
-from unittest import mock
 
 from iree.compiler import ir
 from workarounds import switched_off
 
-from knok_lab.compiler import pipeline, service
+from knok_lab.compiler import service
 from knok_lab.compiler.pipeline import Pipeline
 from knok_lab.compiler.stages import GENERATED
+from knok_lab.machine_code import Processor, to_code
+from knok_lab.worker.cpu import compiling
 
 _alterations = contextlib.ExitStack()
 _finish = Pipeline.finish
@@ -25,17 +26,25 @@ def _finish_without_avx512(self):
         text = self.advance(GENERATED).operation.get_asm(enable_debug_info=True)
         text = re.sub(r",\+avx512\w+", "", text).replace("x86-64-v4", "x86-64-v3")
         self.module = ir.Module.parse(text)
-        features = self.report["features"]
-        self.report["features"] = [name for name in features if "avx512" not in name]
     return _finish(self)
 
 
+def _to_code_without_avx512(text, processor):
+    is_wide = "avx512f" in processor.features
+    return to_code(text, Processor("x86_64", "x86-64-v3") if is_wide else processor)
+
+
 def emulate_avx512():
+    compiling.to_code = _to_code_without_avx512
     Pipeline.finish = _finish_without_avx512
 
 
-def break_our_tiling_once():
-    pipeline.retile = mock.Mock(side_effect=[ZeroDivisionError("planted"), None])
+def break_our_code_once():
+    def fail_once(*arguments):
+        compiling.add_kernel = add_kernel
+        raise ZeroDivisionError("planted")
+
+    add_kernel, compiling.add_kernel = compiling.add_kernel, fail_once
 
 
 def switch_off(name):

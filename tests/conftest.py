@@ -10,6 +10,7 @@ from traitlets.config import Config
 from knok_lab.compiler import program
 from knok_lab.hardware import processor
 from knok_lab.process import Worker
+from knok_lab.runtime.instance import Instance
 from knok_lab.workers import compiler_worker
 
 _POISON = "165"
@@ -76,6 +77,7 @@ def notebook():
 def compiles(monkeypatch):
     """The jobs that are sent to the compiler's worker."""
     jobs, call = [], compiler_worker.call
+    monkeypatch.setattr(program, "helping_compilers", lambda cores: [])
     monkeypatch.setattr(compiler_worker, "call", lambda *job: jobs.append(job[0]) or call(*job))
     return jobs
 
@@ -93,7 +95,24 @@ def any_x86(altered_worker, monkeypatch):
     if processor.obstacle("x86_64", ["avx512f"]):
         altered_worker.call("emulate_avx512")
         monkeypatch.setattr(program, "compiler_worker", altered_worker)
-        monkeypatch.setattr(program, "_toolchain", lambda: "emulated")
+        monkeypatch.setattr(program, "helping_compilers", lambda cores: [])
+        description, sets = processor.description() + " emulated", processor.instruction_sets
+        monkeypatch.setattr(processor, "description", lambda: description)
+        monkeypatch.setattr(
+            processor, "instruction_sets", lambda names: sets(x for x in names if "512" not in x)
+        )
+
+
+@pytest.fixture
+def without_plans(monkeypatch):
+    """IREE forms the CPU's kernels and runs them, as it does when the input stage is resumed."""
+    monkeypatch.setattr(Instance, "has_plan", False)
+
+
+@pytest.fixture(params=["planned", "formed by IREE"])
+def either_way(request):
+    if request.param != "planned":
+        request.getfixturevalue("without_plans")
 
 
 @pytest.fixture

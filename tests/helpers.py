@@ -7,6 +7,7 @@ import pytest
 import knok_lab as kl
 from knok_lab.compiler.targets import find_target
 from knok_lab.ir.types import as_dtype
+from knok_lab.runtime.calls import load_module
 
 # In CI a missing device fails the tests instead.
 needs_vulkan = pytest.mark.skipif(
@@ -36,6 +37,12 @@ LAYOUTS = {
 
 def program_of(graph):
     return graph.with_inputs((), {})[0].program
+
+
+def run_on_irees_runtime(instance, arguments):
+    """The same plan and kernels, in the module that `export` writes."""
+    results = load_module(instance.program.iree_binary, "local-task")(arguments)
+    return list(map(np.asarray, results))
 
 
 def type_of(array):

@@ -62,7 +62,7 @@ def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, compi
     assert [compiled(fresh()), compiled(fresh()), compiled(fresh(3.0))] == [1, 0, 1]
     assert compiles == ["compile_module"] * 2
     assert compiled(fresh().to("cpu", ["--iree-opt-level=O1"])) == 1
-    for owner, fact in ((processor, "description"), (program, "_toolchain")):
+    for owner, fact in ((processor, "description"), (program, "toolchain")):
         changed = getattr(owner, fact)() + " another"
         monkeypatch.setattr(owner, fact, lambda changed=changed: changed)
         assert compiled(fresh()) == 1
@@ -116,7 +116,7 @@ def test_a_compiler_crash_is_an_error_and_the_next_compile_works(folder):
 
 def test_a_fault_in_our_own_code_is_an_error_and_is_not_tried_again(folder, monkeypatch):
     worker = Worker("altered_compiler")
-    worker.call("break_our_tiling_once")
+    worker.call("break_our_code_once")
     monkeypatch.setattr(program, "compiler_worker", worker)
     with pytest.raises(kl.CompileError, match=r"a fault in knok-lab.*\n.*ZeroDivisionError"):
         fresh()(X)

@@ -5,10 +5,12 @@ import random
 from dataclasses import replace
 
 import pytest
+from helpers import run_on_irees_runtime
 from random_graphs import MOTIFS, arguments_for, build, random_source, random_type, with_gradient
 
 import knok_lab as kl
 from knok_lab.analysis.check import check
+from knok_lab.analysis.rounding import judge
 from knok_lab.compiler.targets import find_target
 from knok_lab.compiler.tuning import Choices
 from knok_lab.hardware import processor
@@ -24,11 +26,14 @@ def require_agreement(source, target, generator, choices=None):
     instance, arguments = graph.with_inputs(arguments_for(graph, generator), {})
     instance = replace(instance, choices=choices)
     before = [array.tobytes() for array in arguments]
-    context = f"on {target}, {instance.program.choices}:\n{source}"
+    context = f"on {target}, {choices}:\n{source}"
     print(context)
     report = check(instance, arguments)
     assert not report.mismatches, report
-    assert not instance.program.module.unfused, "it took a second compile"
+    assert not instance.program.compilation.unfused, "it took a second compile"
+    if instance.has_plan:
+        theirs, expected = run_on_irees_runtime(instance, arguments), instance.reference(arguments)
+        assert not any(x.any() for x in judge(instance.flat, arguments, expected, theirs).wrong)
     assert [array.tobytes() for array in arguments] == before
     return instance
 
@@ -43,7 +48,7 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, req
     has_motif, is_gradient, is_tuned = (generator.random() < 0.25 for _ in range(3))
     motif = generator.choice(list(MOTIFS)) if has_motif and target.startswith("cpu") else None
     source = random_source(generator, dtype, motif)
-    choices = Choices(*(generator.random() < 0.6 for _ in range(3))) if is_tuned else None
+    choices = Choices(*(generator.random() < 0.6 for _ in range(2))) if is_tuned else None
     require_agreement(with_gradient(source) if is_gradient else source, target, generator, choices)
 
 
@@ -54,9 +59,10 @@ def test_each_motif_reaches_its_tuned_path(motif, target):
     generator = random.Random(f"{motif} {target}")
     source = random_source(generator, kl.f32, motif, most_steps=2)
     instance = require_agreement(source, target, generator)
+    plan = instance.program.plan
     if motif == "threads":
-        assert instance.driver == "local-task"
+        assert max(work.workgroups for work in plan.schedule.work) > 8
     elif motif == "packed weights":
         assert "panel_conv" in [node.op for node in instance.program.nodes]
     else:
-        assert "mmt4d" in instance.program.text("executable-configurations")
+        assert any(origins.only_copies for origins in plan.origins)

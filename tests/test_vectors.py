@@ -8,13 +8,10 @@ import pytest
 from helpers import graph_for, normal
 
 import knok_lab as kl
-from knok_lab.compiler.targets import find_target
 from knok_lab.primitives.evaluator import evaluate
 
 SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
 TARGETS = ("cpu:avx2", "cpu:avx512")
-
-pytestmark = pytest.mark.skipif(not find_target("cpu").has_own_vectors, reason="it needs AVX2")
 
 
 def product(draw):

@@ -170,7 +170,7 @@ def test_fusion_keeps_values_whole(name, size):
     x, function = normal(size, size, size), FUSED_WRONGLY[name]
     graph = graph_for(lambda x: function(kl, x), x)
     kl.assert_close(graph(x), function(np, x))
-    assert not program_of(graph).module.unfused
+    assert not program_of(graph).compilation.unfused
 
 
 def test_a_kernel_that_iree_cannot_generate_is_split():
@@ -262,7 +262,7 @@ def test_threads_of_a_shader_do_not_race(target):
     weights = special.softmax(F64(x), 1)
     graph = graph_for(scaled, x, target=target)
     kl.assert_close(graph(x), x * (weights - weights.mean(0)))
-    assert not program_of(graph).module.unfused
+    assert not program_of(graph).compilation.unfused
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
@@ -358,7 +358,7 @@ def test_what_iree_cannot_generate_is_foreseen(name):
     pairs = (flatten(side)[0] for side in (graph(*arrays), function(np, *map(F64, arrays))))
     for result, expected in zip(*pairs, strict=True):
         kl.assert_close(result, expected, rtol=1e-4, atol=1e-4)
-    assert not program_of(graph).module.unfused
+    assert not program_of(graph).compilation.unfused
 
 
 def test_the_gradient_of_a_classifier_takes_one_compile():
@@ -368,7 +368,7 @@ def test_the_gradient_of_a_classifier_takes_one_compile():
     weights = normal(64, 256) / 8, normal(256), normal(256, 10) / 16, normal(10)
     arguments = normal(128, 64), np.arange(128) % 10, *weights
     graph = kl.value_and_grad(graph_for(loss, *arguments), (2, 3, 4, 5))
-    assert graph.check(*arguments).passed and not program_of(graph).module.unfused
+    assert graph.check(*arguments).passed and not program_of(graph).compilation.unfused
 
 
 def test_a_product_does_not_write_its_columns_as_rows():

@@ -60,5 +60,5 @@ def largest_error(results: Sequence[Array], expected: Sequence[Array]) -> float:
 
 def footprint(instance: Instance) -> tuple[int, int]:
     """The number of kernels, and the bytes that a call reserves beyond its arguments."""
-    report = instance.program.module.report
+    report = instance.program.compilation.report
     return len(report.get("launches", ())), sum(report.get("reserved", {}).values())

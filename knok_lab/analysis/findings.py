@@ -60,7 +60,7 @@ def _limit(kernel: Kernel, share: float, peaks: Peaks, is_scalar: bool) -> Findi
 
 
 def _unfused(kernels: Kernels) -> Iterator[Finding]:
-    report = kernels.provenance.program.module.report
+    report = kernels.provenance.program.compilation.report
     by_mark = {launch.mark: launch for launch in kernels.launches}
     buffers = (own for own in report.get("buffers", ()) if own["role"] == "temporary")
     large = (own for own in buffers if own["bytes"] >= _LARGE_TENSOR and own["first"] < own["last"])

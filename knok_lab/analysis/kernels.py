@@ -10,8 +10,8 @@ from typing import Any
 
 from knok_lab.analysis.ops import Ops, as_ranges
 from knok_lab.analysis.provenance import Chain, Provenance, parse_location
-from knok_lab.compiler.costs import flops
 from knok_lab.ir.source import Span
+from knok_lab.schedule.costs import flops
 
 _MOST_NAMED_OPS = 4
 _WHOLE_SHARE = 0.7  # of a composite's FLOPs; the optimizer removes some
@@ -101,7 +101,7 @@ class Kernels:
 
     @cached_property
     def launches(self) -> list[Launch]:
-        report, launches = self._program.module.report, []
+        report, launches = self._program.compilation.report, []
         surveyed = dict(enumerate(report.get("dispatches", ()), 1))
         for number, (function, mark) in enumerate(report.get("launches", ()), 1):
             code = report["codes"][function]

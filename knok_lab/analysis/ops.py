@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from knok_lab.compiler.costs import flops
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.printer import shown_attributes
 from knok_lab.ir.source import Span, joined
 from knok_lab.runtime.memory import format_bytes
+from knok_lab.schedule.costs import flops
 
 TOP = -1  # the parent of the graph's own nodes
 _MOST_TYPES = 3

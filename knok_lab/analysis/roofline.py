@@ -21,7 +21,7 @@ _BUDGET = 0.1
 
 @dataclass(frozen=True, repr=False)
 class Peaks:
-    """With all the threads that repay waking."""
+    """With all the threads."""
 
     flops: float  # a second, in f32
     bandwidths: tuple[float, ...]  # bytes a second, for each of _MOVED_BYTES
@@ -46,7 +46,7 @@ def _best_seconds(op: str, *shapes: tuple[int, ...]) -> float:
     instance = Instance(function, find_target("cpu"))
     arrays = [np.ones(shape, np.float32) for shape in shapes]
     instance.load()
-    return min(measure(lambda: instance.call(arrays), _BUDGET).seconds)
+    return min(measure(lambda: instance.update(arrays), _BUDGET).seconds)
 
 
 @cache

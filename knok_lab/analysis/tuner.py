@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from knok_lab.analysis.check import MEMORY_COPIES, check_results
 from knok_lab.analysis.contest import contest
+from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.compiler.tuning import Choices, remember
-from knok_lab.ir.errors import CompileError, OptionError
+from knok_lab.ir.errors import CompileError, OptionError, no_reference
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds
+from knok_lab.schedule.planner import make_plan
 
 _TIMING_SHARE = 0.3  # of the budget
 _LONGEST_TIMING = 0.3  # seconds for each choice
@@ -36,19 +38,15 @@ class Tuning:
         )
 
 
-def _candidates(instance: Instance) -> list[Choices]:
+def _candidates(program: PlannedProgram) -> list[Choices]:
     """From the current choices outward, with those that need no new compile first."""
-    start, has_products = (
-        instance.program.choices,
-        any(n.op == "matmul" for n in instance.program.nodes),
-    )
-    packings = (start.packs, not start.packs)[: 1 + has_products]
-    turns = itertools.product(
-        (start.vectorizes, not start.vectorizes),
-        packings,
-        (start.is_threaded, not start.is_threaded),
-    )
-    return [Choices(packs, vectorizes, is_threaded) for vectorizes, packs, is_threaded in turns]
+    start = program.choices
+    packings: dict[tuple[str, ...], bool | None] = {}  # those that give different kernels
+    for packs in (start.packs, None, True, False):
+        kernels = make_plan(program.function, program.registers, packs).kernels
+        packings.setdefault(tuple(kernel.key for kernel in kernels), packs)
+    turns = itertools.product(packings.values(), (start.is_threaded, not start.is_threaded))
+    return list(itertools.starmap(Choices, turns))
 
 
 def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tuning:
@@ -56,9 +54,11 @@ def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tunin
         raise OptionError(
             f"{instance.target.name} has no choices to tune", "Compare flags with kl.sweep."
         )
+    if not isinstance(program := instance.program, PlannedProgram):
+        raise no_reference()
     instance.require_memory("tuning", MEMORY_COPIES)
     deadline = time.perf_counter() + (1 - _TIMING_SHARE) * budget
-    expected, candidates = instance.baseline.reference(arguments), _candidates(instance)
+    expected, candidates = instance.baseline.reference(arguments), _candidates(program)
     tried: dict[Choices, Instance] = {}
     while candidates and (not tried or time.perf_counter() < deadline):
         variant = replace(instance, choices=(choices := candidates.pop(0)))

@@ -1,4 +1,4 @@
-"""An artifact and its file: a zip archive of a JSON manifest, modules, MLIR and raw weights."""
+"""An artifact and its file: a zip archive of a JSON manifest, code, MLIR and raw weights."""
 
 import hashlib
 import json
@@ -6,24 +6,28 @@ import os
 import uuid
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from knok_lab.compiler.binary import Binary, RangeCheck
+from knok_lab.artifacts.schedules import schedule_as_json, schedule_from_json
+from knok_lab.compiler.binary import Binary, IreeBinary, NativeBinary, RangeCheck
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.errors import ArtifactError, without_library_frames
 from knok_lab.ir.nodes import Layout
 from knok_lab.ir.source import Source, Span
 from knok_lab.ir.types import Annotation, Array, TensorType, as_dtype
 from knok_lab.language.signature import Parameter, Signature
+from knok_lab.machine_code import Code, Processor
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST = "manifest.json"
-_PLAIN_FIELDS = ("backend", "arch", "written", "has_branches", "seconds")
+_PLAIN_FIELDS = ("backend", "arch", "written", "seconds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +69,18 @@ class Artifact:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file. `path` ends up with all of it, or with what it held before."""
         path = Path(path).resolve()
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        unfinished = path.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with partial.open("xb") as file:
+            with unfinished.open("xb") as file:
                 with zipfile.ZipFile(file, "w") as archive:
                     _write(self, archive)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            unfinished.replace(path)
         except OSError as error:
             raise ArtifactError(f"cannot write {path}", error.strerror or "") from None
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
     @staticmethod
     @without_library_frames
@@ -118,6 +122,19 @@ def _write(artifact: Artifact, archive: zipfile.ZipFile) -> None:
             archive.writestr(zipfile.ZipInfo(name), content, packing)
         return name
 
+    def describe_code(binary: Binary) -> dict[str, Any]:
+        if isinstance(binary, IreeBinary):
+            return {"module": store(binary.bytecode, ".vmfb"), "has_branches": binary.has_branches}
+        assert isinstance(binary, NativeBinary)
+        return {
+            "schedule": store(json.dumps(schedule_as_json(binary.schedule)).encode(), ".json"),
+            "kernels": [
+                [store(x.llvm_ir.encode(), ".ll"), store(x.binary, ".o")] for x in binary.codes
+            ],
+            "processor": astuple(binary.processor),
+            "system": binary.system,
+        }
+
     def describe(variant: Variant) -> dict[str, Any]:
         binary = variant.binary
         return {
@@ -126,7 +143,7 @@ def _write(artifact: Artifact, archive: zipfile.ZipFile) -> None:
             "compile_flags": variant.compile_flags,
             "iree_version": variant.iree_version,
             "mlir": store(variant.mlir.encode(), ".mlir"),
-            "module": store(binary.bytecode, ".vmfb"),
+            **describe_code(binary),
             "instruction_sets": sorted(binary.instruction_sets),
             "outputs": list(map(_spelled, binary.outputs)),
             "weights": [
@@ -183,10 +200,23 @@ def _read(archive: zipfile.ZipFile, path: object) -> Artifact:
             arrays[member, type] = aligned_copy(raw.reshape(type.shape))
         return arrays[member, type]
 
+    def with_code(entry: dict[str, Any]) -> Callable[..., Binary]:
+        if "module" in entry:
+            bytecode = archive.read(entry["module"])
+            return partial(IreeBinary, bytecode=bytecode, has_branches=entry["has_branches"])
+        return partial(
+            NativeBinary,
+            schedule=schedule_from_json(json.loads(archive.read(entry["schedule"]))),
+            codes=tuple(
+                Code(archive.read(a).decode(), archive.read(b)) for a, b in entry["kernels"]
+            ),
+            processor=Processor(*_tuples(entry["processor"])),
+            system=entry["system"],
+        )
+
     def variant(entry: dict[str, Any]) -> Variant:
-        binary = Binary(
+        binary = with_code(entry)(
             name=manifest["name"],
-            bytecode=archive.read(entry["module"]),
             instruction_sets=frozenset(entry["instruction_sets"]),
             inputs=tuple(parameter.annotation.sized({}) for parameter in parameters),
             weights=tuple(weight(member, _type(*type)) for member, *type in entry["weights"]),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from knok_lab.artifacts.artifact import Artifact, Variant
-from knok_lab.compiler.binary import iree_version
+from knok_lab.compiler.binary import IreeBinary, iree_version
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
@@ -66,5 +66,6 @@ def rebuild(variant: Variant) -> Variant:
             failure.log.strip().partition("\n")[0][:300],
         ) from None
     sets = processor.instruction_sets(report["features"])
+    assert isinstance(variant.binary, IreeBinary)
     binary = replace(variant.binary, bytecode=bytecode, arch=target.arch, instruction_sets=sets)
     return replace(variant, compile_flags=flags, iree_version=iree_version(), binary=binary)

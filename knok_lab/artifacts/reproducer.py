@@ -28,7 +28,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     inputs = [array_file(f"input{number}", array) for number, array in enumerate(given)]
     outputs = [array_file(f"expected{number}", array) for number, array in enumerate(expected)]
     destinations = [name.replace("expected", "output") for name, _, _ in outputs]
-    destinations += ["status.npy"] * bool(program.binary.checks)
+    destinations += ["status.npy"] * bool(program.iree_binary.checks)
     last_changed = GENERATED if program.options(()).is_spirv else CONFIGURED
     stage = max(last_changed, instance.edited.stage if instance.edited else "input", key=position)
     schemes = sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")
@@ -60,7 +60,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     files = {name: content for name, content, _ in (*inputs, *outputs)} | {
         "input.mlir": program.source("input").encode(),
         "configured.mlir": program.source(stage).encode(),
-        "module.vmfb": program.binary.bytecode,
+        "module.vmfb": program.iree_binary.bytecode,
         "run.sh": ("\n\n".join(script) + "\n").encode(),
     }
     try:

@@ -189,7 +189,7 @@ class Explorer:
     def _memory(self) -> dict[str, Any]:
         program = self.instance.program
         names = [value.name or "array" for value in program.function.parameters if value.type.size]
-        return memory_document(self.kernels, program.module.report, names)
+        return memory_document(self.kernels, program.compilation.report, names)
 
     def _profile(self) -> dict[str, Any]:
         self.instance.require_memory("profiling", input_copies=3)

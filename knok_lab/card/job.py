@@ -13,7 +13,6 @@ from knok_lab.analysis.shown_inputs import Plan, ShownInputs, build_inputs
 from knok_lab.analysis.timing import time_compiled
 from knok_lab.card.explorer import Explorer
 from knok_lab.card.keeping import keep, keep_cheap_views
-from knok_lab.compiler.costs import estimated_seconds
 from knok_lab.compiler.targets import KINDS, Target
 from knok_lab.ir.errors import ArgumentError, KnokError, no_reference
 from knok_lab.ir.nodes import Function, unflatten
@@ -21,6 +20,7 @@ from knok_lab.ir.printer import format_head
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
+from knok_lab.schedule.costs import estimated_seconds
 from knok_lab.views.card import Card, Shown
 from knok_lab.views.phases import OWN_STEPS
 from knok_lab.views.tensors import TensorView
@@ -163,14 +163,14 @@ class Job:
         if self.instance.has_reference:
             card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
         card.mlir = self.instance.program.text("input")
-        module = self.instance.program.module
-        if module.unfused:
+        compilation = self.instance.program.compilation
+        if compilation.unfused:
             card.notes.append(
-                f"IREE could not compile the graph as it first fused it, so {len(module.unfused)} "
+                f"IREE could not compile the graph as it first fused it, so {len(compilation.unfused)} "
                 "of its ops have kernels of their own."
             )
-        cached = " (from the cache)" if module.was_cached else ""
-        card.steps.append(("compile", format_seconds(module.seconds) + cached))
+        cached = " (from the cache)" if compilation.was_cached else ""
+        card.steps.append(("compile", format_seconds(compilation.seconds) + cached))
 
     def _run(self, card: Card) -> Any:
         instance = self.instance

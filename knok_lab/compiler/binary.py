@@ -1,14 +1,17 @@
-"""A compiled module with all that is needed to run it, and nothing of the compiler."""
+"""A compiled graph with all that is needed to run it, and nothing of the compiler."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 
 from knok_lab.hardware import gpus, processor
-from knok_lab.ir.errors import TargetError
+from knok_lab.ir.errors import KnokError, TargetError
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import Array, TensorType
+from knok_lab.machine_code import Code, Processor, system, to_code
+from knok_lab.primitives.elementwise import range_error
+from knok_lab.schedule.plan import Schedule
 
 ENTRY = "main"  # the name outside artifacts, so that renaming a graph compiles nothing
 
@@ -26,16 +29,15 @@ class RangeCheck:
     high: int
     path: tuple[Span, ...]
 
+    def error(self) -> KnokError:
+        return range_error(self.subject, self.low, self.high).at(self.path)
+
 
 @dataclass(frozen=True, eq=False)
 class Binary:
-    """The entry takes `inputs` and then `weights`, leaving out empty ones.
-
-    If there are `checks`, it gives the number of the first that failed after its `outputs`.
-    """
+    """What the two kinds of compiled graph have in common."""
 
     name: str
-    bytecode: bytes
     backend: str
     arch: str
     instruction_sets: frozenset[str]
@@ -44,7 +46,6 @@ class Binary:
     outputs: tuple[TensorType, ...]
     written: int  # how many of the last outputs are new values of arguments
     checks: Mapping[int, RangeCheck]
-    has_branches: bool
     seconds: float  # an estimate, for one CPU core
 
     @property
@@ -72,3 +73,31 @@ class Binary:
         return (
             "" if fits or not gpu.arch else f"The code is for {built_for}, and this is {gpu.name}."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class IreeBinary(Binary):
+    """A module for IREE's runtime. Its entry takes `inputs` and `weights`, leaving out empty ones.
+
+    If there are `checks`, it gives the number of the first that failed after its `outputs`.
+    """
+
+    bytecode: bytes
+    has_branches: bool
+
+
+@dataclass(frozen=True, eq=False)
+class NativeBinary(Binary):
+    """A plan's steps, and the machine code of each of its kernels."""
+
+    schedule: Schedule
+    codes: tuple[Code, ...]
+    processor: Processor
+    system: str  # that its object files are for
+
+    def for_this_system(self) -> NativeBinary:
+        """With object files for this operating system and llvmlite. It needs nothing of IREE's."""
+        if self.system == system() or processor.obstacle(self.arch, ()):
+            return self
+        codes = tuple(to_code(code.llvm_ir, self.processor) for code in self.codes)
+        return replace(self, codes=codes, system=system())

@@ -1,9 +1,10 @@
-"""Compiled modules on disk. Several processes may use the folder at once."""
+"""Compiled kernels and modules on disk. Several processes may use the folder at once."""
 
 import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
@@ -43,14 +44,20 @@ def load(key: str) -> bytes | None:
 
 
 def store(key: str, content: bytes) -> None:
+    store_all({key: content})
+
+
+def store_all(entries: Mapping[str, bytes]) -> None:
     """A cache that cannot be written only costs time, so that is no error."""
     with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A partial file has the suffix too, so one that a crash leaves is evicted in its turn.
-        with tempfile.NamedTemporaryFile(dir=folder(), suffix=_SUFFIX, delete=False) as partial:
-            partial.write(_seal(key, content) + content)
-        os.replace(partial.name, folder() / (key + _SUFFIX))
-        _evict()
+        for key, content in entries.items():
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A partial file has the suffix too, so one that a crash leaves is evicted in its turn.
+            with tempfile.NamedTemporaryFile(dir=folder(), suffix=_SUFFIX, delete=False) as partial:
+                partial.write(_seal(key, content) + content)
+            os.replace(partial.name, folder() / (key + _SUFFIX))
+        if entries:
+            _evict()
 
 
 def _evict() -> None:

@@ -3,10 +3,11 @@
 import re
 import signal
 from collections.abc import Sequence
+from typing import Any
 
 from knok_lab.ir.errors import CompileError, IreeFailure, KnokError, OptionError
 from knok_lab.ir.nodes import Node
-from knok_lab.process import WorkerFailure
+from knok_lab.process import Worker, WorkerFailure
 
 LONGEST_DIAGNOSTIC = 300
 _PLACE = re.compile(r'node"?:([1-9]\d*):\d+')
@@ -16,9 +17,12 @@ def blamed_nodes(log: str) -> set[int]:
     return set(map(int, _PLACE.findall(log)))
 
 
-def reports_error(log: str) -> bool:
-    """IREE reports a malformed pass pipeline, and then carries on without it."""
-    return bool(re.search(r"^(?!.*warning:).*\berror:", log, re.MULTILINE | re.IGNORECASE))
+def checked_call(worker: Worker, job: str, *arguments: Any) -> Any:
+    """IREE reports a malformed pass pipeline, and then carries on without it. Here that fails."""
+    result = worker.call(job, *arguments)
+    if re.search(r"^(?!.*warning:).*\berror:", worker.log, re.MULTILINE | re.IGNORECASE):
+        raise WorkerFailure(worker.log, None)
+    return result
 
 
 def is_irees_failure(failure: WorkerFailure) -> bool:

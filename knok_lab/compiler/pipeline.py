@@ -1,18 +1,15 @@
 """Takes a module through IREE's phases, with our own steps between them. Worker only."""
 
-import ctypes
-import io
 from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.api import Output, Session, Source, ctypes_dl
 
 from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, StageText, position
-from knok_lab.ir.errors import IreeFailure
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.lowering.dispatches import survey
+from knok_lab.lowering.editing import steps_in_loop_nests
 from knok_lab.lowering.imported.safeguards import safeguard
 from knok_lab.lowering.kernels import cpu_features, require_sound
 from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
@@ -21,13 +18,11 @@ from knok_lab.lowering.old_x86 import replace_library_calls
 from knok_lab.lowering.schedules import schedule
 from knok_lab.lowering.spirv import forbid_reordering, require_no_races
 from knok_lab.lowering.tiles import retile
-from knok_lab.lowering.vectors.replace import vectorize
 from knok_lab.lowering.vmvx import hide_operands
 from knok_lab.lowering.warps import keep_short_rows_in_one_warp
-
-_set_first_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileFromPhase
-_set_last_phase = ctypes_dl._dylib.ireeCompilerInvocationSetCompileToPhase
-_set_first_phase.argtypes = _set_last_phase.argtypes = [ctypes.c_void_p, ctypes.c_char_p]
+from knok_lab.schedule.plan import PlannedFunction
+from knok_lab.worker.emit.plans import build_plan_module
+from knok_lab.worker.phases import new_session, run_phases
 
 
 class Pipeline:
@@ -35,7 +30,7 @@ class Pipeline:
 
     def __init__(
         self,
-        source: Function | StageText | tuple[str, bytes],
+        source: Function | PlannedFunction | StageText | tuple[str, bytes],
         flags: Sequence[str],
         options: Options,
     ):
@@ -50,6 +45,8 @@ class Pipeline:
             if self.stage == "input":
                 fit_to_arrays(self.module, options)
                 safeguard(self.module, options)
+        elif isinstance(source, PlannedFunction):
+            self.module, self.stage = build_plan_module(source, options), "input"
         else:
             self.module, self.stage = build_module(source, options), "input"
         self._read()
@@ -59,26 +56,9 @@ class Pipeline:
         """IREE's name for the last phase done. Its own `input` phase comes after our stage."""
         return "start" if self.stage == "input" else self.stage
 
-    def serialized(self) -> bytes:
-        """Unlike text, MLIR's bytecode keeps the locations."""
-        self.module.operation.write_bytecode(content := io.BytesIO())
-        return content.getvalue()
-
     def _run_iree(self, last: str) -> bytes:
-        with Session() as session, Output.open_membuffer() as output:
-            session.set_flags(*self.flags)
-            invocation = session.invocation()
-            invocation.enable_console_diagnostics()
-            _set_first_phase(invocation._inv_p, self.phase.encode())
-            _set_last_phase(invocation._inv_p, last.encode())
-            source = Source.wrap_buffer(session, self.serialized())
-            if not (invocation.parse_source(source) and invocation.execute()):
-                raise IreeFailure("IREE could not compile the module")
-            write = (
-                invocation.output_vm_bytecode if last == "end" else invocation.output_ir_bytecode
-            )
-            write(output)
-            return bytes(output.map_memory())
+        with new_session(self.flags) as session:
+            return run_phases(session, self.module, self.phase, last)
 
     def _read(self) -> None:
         if self.stage == DISPATCHED:
@@ -101,7 +81,9 @@ class Pipeline:
     def _mend_kernels(self) -> None:
         require_sound(self.module)
         if self.options.backend == "llvm-cpu":
-            replace_library_calls(self.module, cpu_features(self.module))
+            replace_library_calls(
+                lambda: steps_in_loop_nests(self.module), cpu_features(self.module)
+            )
         elif self.options.backend == "vmvx":
             hide_operands(self.module)
         elif self.options.is_spirv:
@@ -110,12 +92,9 @@ class Pipeline:
             keep_short_rows_in_one_warp(self.module)
 
     def tune(self) -> None:
-        """Our own code for the CPU kernels that it fits, and our tile sizes for others."""
+        """Our tile sizes for the CPU kernels that IREE formed."""
         retile(self.module)
         self._read()
-        if self.options.vectorizes:
-            for name, own in vectorize(self.module, self.report["features"]).items():
-                self.report["codes"][name] |= own
         self.module.operation.verify()  # or else a fault of ours would pass for IREE's
 
     def advance(self, goal: str, *, tunes: bool = True) -> Any:

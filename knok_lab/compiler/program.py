@@ -1,4 +1,4 @@
-"""A function made ready for one target, and its compilation."""
+"""A function made ready for one target, and its way through IREE's phases."""
 
 import hashlib
 import importlib.metadata
@@ -6,20 +6,19 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from knok_lab.compiler import cache as disk
-from knok_lab.compiler.binary import ENTRY, Binary, RangeCheck
-from knok_lab.compiler.costs import estimated_seconds
-from knok_lab.compiler.diagnostics import blamed_nodes, explain, is_irees_failure, reports_error
+from knok_lab.compiler.binary import ENTRY, Binary, IreeBinary, RangeCheck
+from knok_lab.compiler.diagnostics import blamed_nodes, checked_call, explain, is_irees_failure
 from knok_lab.compiler.passes import Pass
-from knok_lab.compiler.stages import StageText, position, require_stage
+from knok_lab.compiler.stages import DISPATCHED, StageText, position, require_stage
 from knok_lab.compiler.targets import Target
-from knok_lab.compiler.tuning import Choices, asks_for_packing, choose, flags_for
+from knok_lab.compiler.tuning import asks_for_packing, flags_for, repays_data_tiling
 from knok_lab.hardware import processor
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
@@ -28,19 +27,20 @@ from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.ir.source import Origin, Span, joined
 from knok_lab.ir.types import f64
-from knok_lab.process import WorkerFailure
+from knok_lab.process import Worker, WorkerFailure
+from knok_lab.schedule.costs import estimated_seconds, repays_threads
 from knok_lab.transforms.legalize import legalize
-from knok_lab.workers import compiler_with, compiler_worker
+from knok_lab.workers import compiler_with, compiler_worker, helping_compilers
 
 _MOST_NARROW_ATTEMPTS = 4
 _NOWHERE = Origin("")
+NO_KERNELS = [("// There are no kernels: this only copies and fills memory.", "", "")]
 
 
 @dataclass(frozen=True)
-class Module:
-    """IREE bytecode, and what it took to get."""
+class Compilation:
+    """What it took to compile a program, and what was learnt about its kernels."""
 
-    bytecode: bytes
     unfused: tuple[int, ...]  # the numbers of the nodes that had to be kept from fusing
     report: dict[str, Any]  # from `lowering/dispatches.py` and `lowering/schedules.py`
     seconds: float
@@ -48,10 +48,17 @@ class Module:
 
 
 @cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Changes with IREE's version and with our lowering's source."""
     package = Path(__file__).parent.parent
-    sources = [*sorted(package.glob("lowering/**/*.py")), *sorted(package.glob("compiler/*.py"))]
+    parts = (
+        "lowering/**/*.py",
+        "schedule/*.py",
+        "worker/**/*.py",
+        "compiler/*.py",
+        "machine_code.py",
+    )
+    sources = [path for part in parts for path in sorted(package.glob(part))]
     lowering = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{importlib.metadata.version('iree-base-compiler')} {lowering}"
 
@@ -89,27 +96,29 @@ class Program:
         target: Target,
         extra_flags: Sequence[str],
         edited: StageText | None = None,
-        choices: Choices | None = None,
         entry: str = ENTRY,
     ) -> None:
         self.entry = entry
         self._imported = StageText("input", optimized.mlir) if optimized.mlir else None
         self.target, self.edited = target, edited or self._imported
         is_cpu = target.kind.backend == "llvm-cpu"
-        legal, self.lineage = legalize(
-            optimized,
-            has_f64=f64 not in target.lacks,
-            has_vectors=is_cpu,
-            has_own_vectors=target.has_own_vectors,
-        )
+        legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks, is_cpu=is_cpu)
         # The nodes are held, since other programs share their packed weights only while they last.
         self.function, self._captured = hoist_captured(legal)
         target.require_support(self.function)
         arrays = (node.attributes["data"].array for node in self._captured)
         self.weights = [x if x.flags.c_contiguous else aligned_copy(x) for x in arrays]
-        self.choices = (is_cpu and choices) or choose(self.function, target, extra_flags)
-        self.flags = flags_for(self.choices, target, extra_flags)
-        self._has_extra_flags = bool(extra_flags)
+        self._extra_flags = tuple(extra_flags)
+
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        has_own_kernels = self.edited and position(self.edited.stage) >= position(DISPATCHED)
+        packs = not has_own_kernels and repays_data_tiling(self.function, self.target)
+        return flags_for(self.target, self._extra_flags, packs=packs)
+
+    @property
+    def is_threaded(self) -> bool:
+        return processor.cores() > 1 and repays_threads(self.function)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -117,31 +126,50 @@ class Program:
         return list(self.function.walk())
 
     @cached_property
-    def module(self) -> Module:
+    def _module(self) -> tuple[Compilation, bytes]:
         start = time.perf_counter()
         stored, was_cached = self._through_cache(self._compile, "module", self.edited, self.entry)
         header, _, bytecode = stored.partition(b"\n")
         unfused, report = json.loads(header)
-        return Module(bytecode, tuple(unfused), report, time.perf_counter() - start, was_cached)
+        return Compilation(
+            tuple(unfused), report, time.perf_counter() - start, was_cached
+        ), bytecode
+
+    @property
+    def compilation(self) -> Compilation:
+        """Asking for it compiles the program."""
+        return self._module[0]
+
+    def _interface(self, features: Iterable[str]) -> dict[str, Any]:
+        """The fields that every kind of binary has."""
+        function = self.function
+        explicit = function.parameters[: len(function.parameters) - len(self.weights)]
+        return {
+            "name": function.name,
+            "backend": self.target.kind.backend,
+            "arch": self.target.arch,
+            "instruction_sets": processor.instruction_sets(features),
+            "inputs": tuple(value.type for value in explicit),
+            "weights": tuple(self.weights),
+            "outputs": tuple(value.type for value in function.results),
+            "written": len(function.writes),
+            "checks": dict(enumerate(_range_checks(function), 1)),
+            "seconds": estimated_seconds(function),
+        }
 
     @cached_property
-    def binary(self) -> Binary:
-        function, target, module = self.function, self.target, self.module
-        explicit = function.parameters[: len(function.parameters) - len(self.weights)]
-        return Binary(
-            name=function.name,
-            bytecode=module.bytecode,
-            backend=target.kind.backend,
-            arch=target.arch,
-            instruction_sets=processor.instruction_sets(module.report.get("features", ())),
-            inputs=tuple(value.type for value in explicit),
-            weights=tuple(self.weights),
-            outputs=tuple(value.type for value in function.results),
-            written=len(function.writes),
-            checks=dict(enumerate(_range_checks(function), 1)),
+    def iree_binary(self) -> IreeBinary:
+        compilation, bytecode = self._module
+        return IreeBinary(
+            **self._interface(compilation.report.get("features", ())),
+            bytecode=bytecode,
             has_branches=bool(self.edited) or any(node.op == "cond" for node in self.nodes),
-            seconds=estimated_seconds(function),
         )
+
+    @property
+    def binary(self) -> Binary:
+        """What a call runs."""
+        return self.iree_binary
 
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
@@ -150,10 +178,13 @@ class Program:
             backend,
             retiles,
             frozenset(unfused),
-            self.choices.vectorizes and self.target.has_own_vectors,
             packs=asks_for_packing(self.flags),
             has_f64=f64 not in self.target.lacks,
         )
+
+    @property
+    def _lets_iree_fuse(self) -> bool:
+        return self.edited is self._imported
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -161,17 +192,13 @@ class Program:
         everything = set(range(1, len(self.nodes) + 1))
         for attempt in itertools.count(1):
             try:
-                job = "compile_module"
-                bytecode, report = self._ask_worker(job, self.edited, self.entry, unfused)
+                source = self._source("end", self.edited, self.entry)
+                bytecode, report = self._ask_worker("compile_module", source, unfused)
                 break
             except WorkerFailure as failure:
                 error = self.explain(failure)
                 is_fusions_fault = is_irees_failure(failure) and not isinstance(error, OptionError)
-                if (
-                    not is_fusions_fault
-                    or unfused == everything
-                    or self.edited is not self._imported
-                ):
+                if not (is_fusions_fault and self._lets_iree_fuse) or unfused == everything:
                     raise error from None
                 blamed = blamed_nodes(failure.log) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything
@@ -226,13 +253,13 @@ class Program:
         if self.edited and position(self.edited.stage) > position("executable-targets"):
             raise OptionError(f"at {self.edited.stage} the kernels are already machine code")
         suffix = self.target.kind.code_suffix
-        lines: list[Any] = self._job("dump_code", "hal", suffix, "", self.module.unfused)
-        return lines or [("// There are no kernels: this only copies and fills memory.", "", "")]
+        lines: list[Any] = self._job("dump_code", "hal", suffix, "", self.compilation.unfused)
+        return lines or NO_KERNELS
 
     @property
     def _unfused(self) -> Collection[int]:
         try:
-            return self.module.unfused
+            return self.compilation.unfused
         except CompileError:  # the stages of such a module are the ones most worth reading
             return ()
 
@@ -244,14 +271,15 @@ class Program:
 
         def ask() -> bytes:
             try:
-                return str(self._ask_worker(job, edited, name, unfused, detail)).encode()
+                source = self._source(stage, edited, name)
+                return str(self._ask_worker(job, source, unfused, detail)).encode()
             except WorkerFailure as failure:
                 raise self.explain(failure) from None
 
         return json.loads(self._through_cache(ask, job, edited, name, detail, bool(unfused))[0])
 
     def _key(self, *what: object) -> str:
-        how = self.flags, self.choices.vectorizes, _toolchain(), processor.description()
+        how = type(self).__name__, self.flags, toolchain(), processor.description()
         return disk.key(what, digest(self.function), how)
 
     @property
@@ -271,16 +299,19 @@ class Program:
         names = (flag.partition("=")[0] for flag in self.flags)
         return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
 
-    def _ask_worker(
-        self, job: str, edited: StageText | None, name: str, unfused: Collection[int], *rest: str
-    ) -> Any:
-        worker = compiler_with(self.flags) if self._has_extra_flags else compiler_worker
-        flags = () if self._has_extra_flags else self.flags
-        source = edited or replace(_stripped(self.function, {}), name=name)
-        content = worker.call(job, source, flags, self.options(unfused), *rest)
-        if reports_error(worker.log):
-            raise self.explain(WorkerFailure(worker.log, None))
-        return content
+    def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
+        """What the worker makes the module at `stage` from."""
+        return edited or replace(_stripped(self.function, {}), name=name)
+
+    def _workers(self) -> tuple[list[Worker], tuple[str, ...]]:
+        """The compilers to ask, and the flags to give them with each job."""
+        if self._extra_flags:
+            return [compiler_with(self.flags)], ()
+        return [compiler_worker, *helping_compilers(processor.cores())], self.flags
+
+    def _ask_worker(self, job: str, source: Any, unfused: Collection[int], *rest: str) -> Any:
+        (worker, *_), flags = self._workers()
+        return checked_call(worker, job, source, flags, self.options(unfused), *rest)
 
     def explain(self, failure: WorkerFailure) -> KnokError:
         return explain(failure, self.function.name, self.target.name, self.nodes)

@@ -1,6 +1,6 @@
 """What runs inside the compiler's worker process. Its command-line arguments are IREE flags.
 
-Each job gives bytes or text, which the cache can hold.
+Each job gives something that the cache can hold.
 """
 
 import json
@@ -28,8 +28,14 @@ from knok_lab.lowering.listing import cpu_lines, gpu_lines
 from knok_lab.lowering.locations import line_places, simplify_for_llvm
 from knok_lab.lowering.standalone import standalone_text as standalone_text
 from knok_lab.lowering.walking import inside
+from knok_lab.schedule.plan import PlannedFunction
+from knok_lab.worker.cpu.compiling import compile_kernel as compile_kernel
+from knok_lab.worker.cpu.compiling import describe_processor as describe_processor
+from knok_lab.worker.cpu.compiling import list_kernel as list_kernel
+from knok_lab.worker.cpu.compiling import warm_up as warm_up
+from knok_lab.worker.phases import serialized
 
-Source = Function | StageText
+Source = Function | PlannedFunction | StageText
 
 # Some flags can only be set once for a whole process, so a user's flags get a process of their own.
 _OWN_FLAGS = sys.argv[2:]
@@ -50,15 +56,20 @@ ir.Location.unknown().__enter__()
 _kept: dict[Any, dict[str, bytes]] = {}
 
 
+def _identity(source: Source) -> Any:
+    if isinstance(source, StageText):
+        return source
+    return source.name, source.key if isinstance(source, PlannedFunction) else digest(source)
+
+
 def _at(source: Source, flags: Sequence[str], options: Options, stage: str) -> Pipeline:
-    own = source if isinstance(source, StageText) else (source.name, digest(source))
-    stages = _kept.get(key := (own, tuple(flags), options), {})
+    stages = _kept.get(key := (_identity(source), tuple(flags), options), {})
     _kept.clear()
     _kept[key] = stages
     start = max((s for s in stages if position(s) <= position(stage)), key=position, default=None)
     pipeline = Pipeline((start, stages[start]) if start else source, flags, options)
     pipeline.advance(stage)
-    stages[pipeline.stage] = pipeline.serialized()
+    stages[pipeline.stage] = serialized(pipeline.module)
     return pipeline
 
 
@@ -93,7 +104,7 @@ def list_passes(source: Source, flags: Sequence[str], options: Options, stage: s
 
     pipeline = _at(source, flags, options, STAGES[position(stage) - 1])
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "stage.mlirbc")).write_bytes(pipeline.serialized())
+        (path := Path(folder, "stage.mlirbc")).write_bytes(serialized(pipeline.module))
         phases = f"--compile-from={pipeline.phase}", f"--compile-to={stage}"
         command = [find_tool("iree-compile"), str(path), *phases, *flags, *_OWN_FLAGS, *_DUMPING]
         with subprocess.Popen(
@@ -107,7 +118,7 @@ def list_passes(source: Source, flags: Sequence[str], options: Options, stage: s
         before = module.operation.get_asm(use_local_scope=True)
         pipeline.tune()
         after = module.operation.get_asm(use_local_scope=True)
-        passes += filter(None, [Pass.of("knok-lab's tiles and vectors", "", before, after)])
+        passes += filter(None, [Pass.of("knok-lab's tiles", "", before, after)])
     return json.dumps(list(map(astuple, passes)))
 
 

@@ -17,7 +17,6 @@ from knok_lab.primitives.terms import summed_terms
 LOCAL_DRIVERS = ("local-task", "local-sync")
 
 _CPU_NAMES = {"avx2": "x86-64-v3", "avx512": "x86-64-v4", "arm": "neoverse-n1"}
-_BEFORE_AVX2 = ("x86-64", "x86-64-v2")
 _ARM_CPUS = ("neoverse", "cortex", "apple", "ampere", "a64fx", "grace")
 _LONGEST_LAVAPIPE_LOOP = 20_000  # it ends a kernel's loops after 65,535 turns, nested ones included
 _F64_FUNCTION = re.compile(  # in imported MLIR
@@ -38,7 +37,6 @@ class Target:
     obstacle: str = ""  # why it cannot run here, whatever the code
     device: str = ""  # the GPU that runs it
     note: str = ""
-    has_own_vectors: bool = False  # whether `lowering/vectors/` can write its kernels
 
     @property
     def is_host(self) -> bool:
@@ -93,14 +91,7 @@ def _cpu(target: Target, arch: str) -> Target:
     flags = [f"--iree-llvmcpu-target-cpu={arch}"]
     flags += [f"--iree-llvmcpu-target-triple={family}-unknown-linux-gnu"] * (arch != "host")
     obstacle = processor.obstacle(family, ())
-    lacks_avx2 = processor.obstacle("x86_64", ["avx2"]) if arch == "host" else arch in _BEFORE_AVX2
-    return replace(
-        target,
-        flags=(*target.flags, *flags),
-        arch=family,
-        obstacle=obstacle,
-        has_own_vectors=family == "x86_64" and not lacks_avx2,
-    )
+    return replace(target, flags=(*target.flags, *flags), arch=family, obstacle=obstacle)
 
 
 def _without_arch(*lacks: DType, flags: tuple[str, ...] = ()) -> Callable[[Target, str], Target]:

@@ -15,7 +15,6 @@ from knok_lab.analysis.check import MEMORY_COPIES, check_results
 from knok_lab.analysis.contest import footprint
 from knok_lab.analysis.shown_inputs import Plan, build_inputs, plan_inputs
 from knok_lab.analysis.timing import time_compiled
-from knok_lab.compiler.costs import flops
 from knok_lab.compiler.targets import find_target
 from knok_lab.graphs import Graph
 from knok_lab.ir.errors import (
@@ -31,6 +30,7 @@ from knok_lab.language.sites import describe_exception
 from knok_lab.runtime import quiet
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds
+from knok_lab.schedule.costs import flops
 from knok_lab.views.markup import data_uri, facts, tag, text_table
 
 MOST_POINTS = 10_000

@@ -1,5 +1,7 @@
-"""The CPU's instruction sets."""
+"""The CPU's instruction sets and cores."""
 
+import contextlib
+import itertools
 import os
 import platform
 import re
@@ -9,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from knok_lab.ir.errors import OptionError
+
 # Those that compiled kernels can use. LLVM also lists many that only an operating system would.
 _USED = re.compile(
     r"s?sse[34].*|avx(2|512.+|vnni|ifma)?|amx(tile|int8|bf16)|fma4?|f16c|bmi2?|lzcnt|movbe|popcnt|gfni"
@@ -17,6 +21,7 @@ _USED = re.compile(
 # Linux's and NumPy's names, where they differ from LLVM's.
 _LLVM_NAMES = {"pni": "sse3", "bmi1": "bmi", "abm": "lzcnt", "fma3": "fma"}
 _LLVM_NAMES |= {"asimddp": "dotprod", "asimdhp": "fullfp16"}
+_QUOTA_FILES = ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")  # in versions 2 and 1
 
 
 def instruction_sets(names: Iterable[str]) -> frozenset[str]:
@@ -48,10 +53,34 @@ def obstacle(needed_family: str, needed_sets: Iterable[str]) -> str:
     return f"The code uses {', '.join(missing)}, which this CPU lacks." if missing else ""
 
 
+def _quota(
+    groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+) -> int | None:
+    """The cores' worth of time that Linux's control groups allow, as in a container."""
+    folders = [groups, groups / "cpu"]
+    with contextlib.suppress(OSError):
+        for line in own.read_text().splitlines():
+            path = Path(line.split(":", 2)[2].lstrip("/"))
+            folders += [root / part for root in folders[:2] for part in (path, *path.parents)]
+    quotas = []
+    for folder, names in itertools.product(set(folders), _QUOTA_FILES):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
+            allowed, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+            quotas += [max(1, allowed // period)] if allowed > 0 else []
+    return min(quotas, default=None)
+
+
+def _users_cap() -> int | None:
+    setting = os.environ.get("KNOK_LAB_THREADS", "").strip()
+    if setting and not (setting.isdecimal() and int(setting) > 0):
+        raise OptionError(f"KNOK_LAB_THREADS is {setting!r}", "Set it to a whole number from 1 up.")
+    return int(setting) if setting else None
+
+
 @cache
 def cores() -> int:
-    """The physical cores that this process may use, each of which gets one of IREE's threads."""
+    """The physical cores that this process may use, each of which gets one thread."""
     import psutil
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    return min(filter(None, (psutil.cpu_count(logical=False), allowed)), default=1)
+    limits = psutil.cpu_count(logical=False), os.process_cpu_count(), _quota(), _users_cap()
+    return min(filter(None, limits), default=1)

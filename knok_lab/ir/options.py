@@ -8,7 +8,6 @@ class Options:
     backend: str
     retiles: bool
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
-    vectorizes: bool = True  # if it retiles: whether kernels may get our own vector code
     packs: bool = False  # whether IREE will pack the operands of products
     has_f64: bool = True
 

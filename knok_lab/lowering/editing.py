@@ -1,6 +1,6 @@
 """Changes to a module that already exists."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from iree.compiler import ir
@@ -16,7 +16,8 @@ ScalarRule = Callable[..., Scalar | None]
 
 
 def dtype_of(type: Any) -> DType | None:
-    """None for a vector, an index, or a number that the language lacks."""
+    """Of a number or of a vector's lanes. None for an index, or one that the language lacks."""
+    type = type.element_type if isinstance(type, ir.VectorType) else type
     return boolean if str(type) == "i1" else DTYPES.get(str(type))
 
 
@@ -44,9 +45,9 @@ def replace_op(op: Any, value: Any) -> None:
     op.erase()
 
 
-def replace_scalar_ops(module: Any, rules: Mapping[str, ScalarRule]) -> None:
+def replace_scalar_ops(ops: Iterable[Any], rules: Mapping[str, ScalarRule]) -> None:
     """Applies each rule to the ops of its name. What a rule makes is left alone."""
-    for op in [op for op in steps_in_loop_nests(module) if op.name in rules]:
+    for op in [op for op in ops if op.name in rules]:
         dtype = dtype_of(op.results[0].type)
         operands = [Scalar(x, kind) for x in op.operands if (kind := dtype_of(x.type))]
         if dtype and len(operands) == len(op.operands):

@@ -9,9 +9,9 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, math, scf
 
-from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32, u64
+from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32, u16, u64
 from knok_lab.lowering import portable, precise
-from knok_lab.lowering.scalars import Scalar, fma, select
+from knok_lab.lowering.scalars import Scalar, fma, lane_by_lane, select
 from knok_lab.primitives.elementwise import truncation_type
 
 Binary = Callable[[Scalar, Scalar], Scalar]
@@ -22,8 +22,7 @@ def _to_f32(x: Scalar) -> Scalar:
     if x.dtype is f16:
         return x.cast(arith.extf, f32)
     # IREE would cancel an extf against the truncf before it, and so drop bf16's rounding.
-    bits = Scalar(arith.bitcast(ir.IntegerType.get_signless(16), x.value), i32)
-    return (bits.cast(arith.extui, i32) << 16).cast(arith.bitcast, f32)
+    return (x.cast(arith.bitcast, u16).cast(arith.extui, i32) << 16).cast(arith.bitcast, f32)
 
 
 def _to_half(x: Scalar, dtype: DType) -> Scalar:
@@ -37,8 +36,7 @@ def _to_half(x: Scalar, dtype: DType) -> Scalar:
     if dtype is f16:
         return x.cast(arith.truncf, f16)
     rounded = select(x.equals(x), (x.bits + 0x7FFF + ((x.bits >> 16) & 1)) >> 16, 0x7FC0)
-    bits = Scalar(arith.trunci(ir.IntegerType.get_signless(16), rounded.value), i32)
-    return bits.cast(arith.bitcast, bf16)
+    return rounded.cast(arith.trunci, u16).cast(arith.bitcast, bf16)
 
 
 def convert(x: Scalar, dtype: DType) -> Scalar:
@@ -69,6 +67,8 @@ def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
     """C's `fmod`. For f64, which IREE cannot link, it is long division in steps of 50 bits."""
     if a.dtype is f32:
         return a.apply(arith.remf, b)
+    if max(a.lanes, b.lanes) > 1:
+        return lane_by_lane(_truncated_remainder, a, b)
     divisor = abs(b)
     start = select((abs(a) < python_math.inf) & (divisor > 0), abs(a), python_math.nan)
     loop = scf.WhileOp([start.value.type], [start.value])

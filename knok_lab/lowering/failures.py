@@ -90,11 +90,8 @@ def _reductions(function: Function) -> list[Node]:
     return [node for node in function.nodes if node.op in ("sum", "prod", "max", "min")]
 
 
-def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> set[Value]:
-    """Beside a reduction, IREE keeps a tile of each value that has another reader on the stack.
-
-    Our own vector code for rows does not, so where that applies no fence is needed.
-    """
+def terms_too_large_for_the_stack(function: Function) -> set[Value]:
+    """Beside a reduction, IREE keeps a tile of each value that has another reader on the stack."""
     uses = Counter([*function.results, *(v for n in function.nodes for v in set(n.operands))])
     # A product's operand is in memory anyway, so what comes before it is in another kernel.
     multiplied = {x for node in function.nodes if node.op == "matmul" for x in node.operands}
@@ -103,11 +100,9 @@ def terms_too_large_for_the_stack(function: Function, has_own_vectors: bool) -> 
         if (terms := node.operands[0]) in multiplied:
             continue
         before = _fused_before(function, node)
-        is_row = node.attributes["axes"] == (len(terms.type.shape) - 1,)
         moves = [n for n in before if n.op in ("gather", "reverse", "transpose")]
         shared = sum(n.type.dtype.itemsize for n in before if uses[n.result] > 1)
-        is_ours = has_own_vectors and is_row and not moves
-        if not is_ours and _may_overflow_the_stack(node, shared):
+        if _may_overflow_the_stack(node, shared):
             found.update([terms, *(move.result for move in moves)])
     return found
 
@@ -129,10 +124,7 @@ def slices_of_computed_terms(function: Function) -> set[Value]:
 
 
 def long_formulas(function: Function) -> set[Value]:
-    """Functions of hundreds of steps, beside a long reduction.
-
-    Our vector code would leave that kernel to IREE, which keeps many of its tiles on the stack.
-    """
+    """Functions of hundreds of steps, beside a long reduction, whose tiles would fill the stack."""
     at_risk = (n for n in _reductions(function) if _may_overflow_the_stack(n, _SHARED_BYTES))
     sizes = {node.operands[0].type.size for node in at_risk}
     long = (node for node in function.nodes if node.op in _LONG and node.type.size in sizes)

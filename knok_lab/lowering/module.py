@@ -32,7 +32,7 @@ from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy, 
 from knok_lab.primitives import PRIMITIVES
 
 _STATUS = TensorType(i32, ())
-_NO_FAULT = i32.limits[1]
+NO_FAULT = i32.limits[1]
 _SHADERS_OF_THEIR_OWN = "matmul", "conv", "require_range", "gather", "scatter", "transpose"
 
 # NumPy aligns arrays to 16 bytes. By default kernels assume 64, and crash on a borrowed array.
@@ -73,7 +73,7 @@ def _hazards(function: Function, options: Options) -> set[Value]:
         found |= failures.products_with_two_outputs(function)
         found |= failures.products_that_meet_a_tensor(function)
     if options.backend == "llvm-cpu":
-        found |= failures.terms_too_large_for_the_stack(function, options.vectorizes)
+        found |= failures.terms_too_large_for_the_stack(function)
         found |= failures.long_formulas(function) | failures.slices_of_computed_terms(function)
     return found
 
@@ -85,7 +85,7 @@ class _Emitter:
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
-        self.status = self.no_fault = [Lowered(_STATUS, number=_NO_FAULT)] * self.reports
+        self.status = self.no_fault = [Lowered(_STATUS, number=NO_FAULT)] * self.reports
         self.checks = 0  # so far in this function, those of its callees included
         self.names = UniqueNames()
         self.callees: dict[Function, tuple[Any, int]] = {}
@@ -114,7 +114,7 @@ class _Emitter:
         self.checks += checks
 
         def first_fault(so_far: Scalar, own: Scalar) -> Scalar:
-            return so_far.minimum(select(own < _NO_FAULT, own + earlier, _NO_FAULT))
+            return so_far.minimum(select(own < NO_FAULT, own + earlier, NO_FAULT))
 
         if self.reports:
             reads = [(self.status[0], ()), (results[-1], ())]
@@ -206,7 +206,7 @@ class _Emitter:
 
         def note_fault(element: Scalar, first: Scalar) -> list[Scalar]:
             is_outside = (element < low) | (element > high)
-            return [first.minimum(select(is_outside, first.like(self.checks), _NO_FAULT))]
+            return [first.minimum(select(is_outside, first.like(self.checks), NO_FAULT))]
 
         reads = [(x.stored(), range(x.rank))]
         so_far = Lowered(_STATUS, own_copy(self.status[0]))

@@ -5,7 +5,7 @@ subnormals, or do not link.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from iree.compiler.dialects import arith
@@ -84,7 +84,7 @@ _RULES: dict[str, dict[str, ScalarRule]] = {
 }
 
 
-def replace_library_calls(module: Any, features: Collection[str]) -> None:
+def replace_library_calls(ops: Callable[[], Iterable[Any]], features: Collection[str]) -> None:
     for feature, rules in _RULES.items():
         if "sse2" in features and feature not in features:
-            replace_scalar_ops(module, rules)
+            replace_scalar_ops(ops(), rules)

@@ -17,7 +17,7 @@ from iree.compiler.dialects import arith, tensor
 from numpy.polynomial import chebyshev
 
 from knok_lab.ir.types import f64
-from knok_lab.lowering.scalars import Scalar, fma, polynomial, rounded_product, select
+from knok_lab.lowering.scalars import Scalar, fma, lane_by_lane, polynomial, rounded_product, select
 
 Pair = tuple[Scalar, Scalar]
 Unary = Callable[[Scalar], Scalar]
@@ -214,9 +214,13 @@ def _quarter_turn_terms(size: Scalar, is_single: bool) -> list[Scalar]:
     low = bits.cast(arith.bitcast, f64) - high
     chunks = ir.DenseElementsAttr.get(np.array(two_over_pi(), np.float64))
     table = arith.constant(chunks.type, chunks)
+
+    def look_up(place: Scalar) -> Scalar:
+        return Scalar(tensor.extract(table, [place.index]), f64)
+
     terms = []
     for place, weight in enumerate(weights):
-        chunk = Scalar(tensor.extract(table, [(first + place).index]), f64) * weight
+        chunk = lane_by_lane(look_up, first + place) * weight
         terms += [high * chunk, low * chunk]
     return terms
 

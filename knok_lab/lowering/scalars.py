@@ -1,11 +1,12 @@
-"""Arithmetic on single MLIR values, written with Python's operators."""
+"""Arithmetic on MLIR's numbers, or on vectors of them, written with Python's operators."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, math
+from iree.compiler.dialects import arith, math, vector
 
 from knok_lab.ir.types import DType, boolean, i32, i64
 
@@ -17,15 +18,27 @@ def element_type(dtype: DType) -> Any:
     return floats[dtype.name].get()
 
 
-def literal(number: Any, dtype: DType) -> Scalar:
+def in_lanes(element: Any, lanes: int) -> Any:
+    return element if lanes == 1 else ir.VectorType.get([lanes], element)
+
+
+def literal(number: Any, dtype: DType, lanes: int = 1) -> Scalar:
     type = element_type(dtype)
     if dtype.kind == "float":
-        return Scalar(arith.constant(type, ir.FloatAttr.get(type, float(number))), dtype)
-    if dtype is boolean:
-        return Scalar(arith.constant(type, ir.BoolAttr.get(bool(number))), dtype)
-    half = 1 << (type.width - 1)  # MLIR's integers have no sign, and are given as signed
-    bits = (int(number) + half) % (2 * half) - half
-    return Scalar(arith.constant(type, ir.IntegerAttr.get(type, bits)), dtype)
+        attribute = ir.FloatAttr.get(type, float(number))
+    elif dtype is boolean:
+        attribute = ir.BoolAttr.get(bool(number))
+    else:
+        half = 1 << (type.width - 1)  # MLIR's integers have no sign, and are given as signed
+        attribute = ir.IntegerAttr.get(type, (int(number) + half) % (2 * half) - half)
+    if lanes > 1:
+        attribute = ir.DenseElementsAttr.get_splat(type := in_lanes(type, lanes), attribute)
+    return Scalar(arith.constant(type, attribute), dtype)
+
+
+def _alike(*operands: Scalar) -> list[Any]:
+    lanes = max(x.lanes for x in operands)
+    return [x.spread(lanes).value for x in operands]
 
 
 def _binary(
@@ -44,7 +57,7 @@ def _reflected(forward: Callable[[Scalar, Any], Scalar]) -> Callable[[Scalar, An
 
 def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[[Scalar, Any], Scalar]:
     def compare(self: Scalar, other: Any) -> Scalar:
-        operands = self.value, self.like(other).value
+        operands = _alike(self, self.like(other))
         if self.is_float:
             return Scalar(arith.cmpf(arith.CmpFPredicate[on_floats], *operands), boolean)
         predicate = arith.CmpIPredicate[signed if self.has_sign else unsigned]
@@ -55,8 +68,25 @@ def _comparison(on_floats: str, signed: str, unsigned: str) -> Callable[[Scalar,
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
+    """One number, or one in each lane of a vector. Beside a vector, one number fills its lanes."""
+
     value: Any
     dtype: DType
+
+    @cached_property
+    def lanes(self) -> int:
+        type = self.value.type
+        return int(type.shape[0]) if isinstance(type, ir.VectorType) else 1
+
+    def spread(self, lanes: int) -> Scalar:
+        if self.lanes == lanes:
+            return self
+        return Scalar(vector.broadcast(in_lanes(self.value.type, lanes), self.value), self.dtype)
+
+    def lane(self, number: int) -> Scalar:
+        if self.lanes == 1:
+            return self
+        return Scalar(vector.extract(self.value, [], [number]), self.dtype)
 
     @property
     def has_sign(self) -> bool:
@@ -67,13 +97,13 @@ class Scalar:
         return self.dtype.kind == "float"
 
     def like(self, other: Any) -> Scalar:
-        return other if isinstance(other, Scalar) else literal(other, self.dtype)
+        return other if isinstance(other, Scalar) else literal(other, self.dtype, self.lanes)
 
     def apply(self, builder: Any, *others: Any) -> Scalar:
-        return Scalar(builder(self.value, *[self.like(x).value for x in others]), self.dtype)
+        return Scalar(builder(*_alike(self, *map(self.like, others))), self.dtype)
 
     def cast(self, builder: Any, dtype: DType) -> Scalar:
-        return Scalar(builder(element_type(dtype), self.value), dtype)
+        return Scalar(builder(in_lanes(element_type(dtype), self.lanes), self.value), dtype)
 
     @property
     def bits(self) -> Scalar:
@@ -142,8 +172,22 @@ class Scalar:
 
 def select(condition: Scalar, chosen: Any, other: Any) -> Scalar:
     typed = chosen if isinstance(chosen, Scalar) else other
-    picked = arith.select(condition.value, typed.like(chosen).value, typed.like(other).value)
+    picked = arith.select(*_alike(condition, typed.like(chosen), typed.like(other)))
     return Scalar(picked, typed.dtype)
+
+
+def joined(numbers: Sequence[Scalar]) -> Scalar:
+    """A vector with one of these in each lane."""
+    if len(numbers) == 1:
+        return numbers[0]
+    type = in_lanes(numbers[0].value.type, len(numbers))
+    return Scalar(vector.from_elements(type, [x.value for x in numbers]), numbers[0].dtype)
+
+
+def lane_by_lane(function: Callable[..., Scalar], *operands: Scalar) -> Scalar:
+    """For a function that only takes single numbers."""
+    lanes = range(max(x.lanes for x in operands))
+    return joined([function(*(x.lane(lane) for x in operands)) for lane in lanes])
 
 
 def fma(a: Scalar, b: Any, c: Any) -> Scalar:

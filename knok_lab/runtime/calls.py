@@ -1,24 +1,39 @@
 """A user's call: from their arguments to typed arrays, and from results back into them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knok_lab.compiler.binary import Binary
+from knok_lab.compiler.binary import Binary, IreeBinary, NativeBinary
 from knok_lab.ir.errors import ArgumentError
+from knok_lab.ir.nodes import Layout
 from knok_lab.language.signature import Parameter, Signature, Sizes
 from knok_lab.locks import new_lock
 from knok_lab.runtime.variables import Variable
 
 if TYPE_CHECKING:
     from knok_lab.runtime.executable import Executable
+    from knok_lab.runtime.native.executable import NativeExecutable
+
+Run = Callable[[Sequence[Any]], Sequence[Any]]  # from arguments to results
 
 _UPDATING_ARRAYS = new_lock()  # NumPy's arrays have no lock of their own
 
 
-def load(binary: Binary, driver: str) -> Executable:
-    from knok_lab.runtime import on_gpu, on_host  # IREE's runtime is slow to import
+def load(binary: Binary, driver: str) -> Executable | NativeExecutable:
+    """Each kind of runtime is slow to import, so that waits until it is needed."""
+    if isinstance(binary, NativeBinary):
+        from knok_lab.runtime.native.executable import NativeExecutable
+
+        return NativeExecutable(binary, driver)
+    assert isinstance(binary, IreeBinary)
+    return load_module(binary, driver)
+
+
+def load_module(binary: IreeBinary, driver: str) -> Executable:
+    from knok_lab.runtime import on_gpu, on_host
 
     is_local = driver.startswith("local")
     return (on_host.HostExecutable if is_local else on_gpu.GpuExecutable)(binary, driver)
@@ -81,32 +96,52 @@ def _locks_for(signature: Signature, arguments: Sequence[Any]) -> list[Any]:
     return sorted(locks, key=id)
 
 
-def run_and_write(
-    run: Callable[[Sequence[Any]], list[Any]],
+def run_then_write(run: Run, writes: Sequence[int], arguments: Sequence[Any]) -> Sequence[Any]:
+    """An update by way of `run`, whose last results are the new values of the written arguments."""
+    results = run(arguments)
+    for place, new in zip(reversed(writes), reversed(results), strict=False):
+        if isinstance(arguments[place], Variable):
+            arguments[place].contents = new
+        else:
+            arguments[place][...] = new
+    return results
+
+
+def updater(executable: Any, writes: Sequence[int]) -> Run:
+    """What runs the executable and updates its arguments: in place, if it can do that."""
+    return getattr(executable, "update", None) or partial(run_then_write, executable, writes)
+
+
+def no_shortcut(*_: Any) -> Any:
+    return NotImplemented
+
+
+def shortcut_of(executable: Any, layout: Layout) -> Callable[..., Any]:
+    """A function that makes a user's whole call, or else gives `NotImplemented`."""
+    return (hasattr(executable, "shortcut") and executable.shortcut(layout)) or no_shortcut
+
+
+def make_call(
+    update: Run,
     arrays: Sequence[Any],
     signature: Signature,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-) -> list[Any]:
-    """Run on `arrays`, and then update the caller's written arguments.
+) -> Sequence[Any]:
+    """Run on `arrays`, which `bind` made from the caller's arguments, and update the written ones.
 
-    A call that fails has changed nothing. Calls that update the same data take turns.
+    A call that fails has changed nothing. Calls that use the same Variable take turns.
     """
-    if not signature.writes:
-        return run(arrays)
-    arguments = _writable_arguments(signature, args, kwargs)
+    if signature.writes:
+        given, arrays = _writable_arguments(signature, args, kwargs), list(arrays)
+        for place in signature.writes:
+            arrays[place] = given[place]
     held = []
     try:
-        for lock in _locks_for(signature, arguments):
+        for lock in _locks_for(signature, arrays):
             lock.acquire()
             held.append(lock)
-        results = run(arrays)
-        for place, new in zip(reversed(signature.writes), reversed(results), strict=False):
-            if isinstance(arguments[place], Variable):
-                arguments[place].contents = new
-            else:
-                arguments[place][...] = new
-        return results
+        return update(arrays)
     finally:
         for lock in held:
             lock.release()

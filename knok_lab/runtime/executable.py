@@ -1,4 +1,4 @@
-"""A loaded module, and the path that every call takes. Microseconds matter here."""
+"""A module that is loaded into IREE's runtime, and the path that its calls take."""
 
 import os
 import threading
@@ -9,11 +9,10 @@ from typing import Any
 import iree.runtime as iree
 import numpy as np
 
-from knok_lab.compiler.binary import ENTRY, Binary
+from knok_lab.compiler.binary import ENTRY, IreeBinary
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array, TensorType, as_dtype, i32
 from knok_lab.locks import lock_that_delays_fork
-from knok_lab.primitives.elementwise import range_error
 from knok_lab.runtime.devices import device_for, element_code, signless
 from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
@@ -36,7 +35,7 @@ def reason_of(error: Exception) -> str:
 class Executable:
     """Safe to call from several threads. Subclasses say how tensors reach the device and return."""
 
-    def __init__(self, binary: Binary, driver: str) -> None:
+    def __init__(self, binary: IreeBinary, driver: str) -> None:
         binary.require_hardware(driver)
         self.binary, self.driver = binary, driver
         self._is_long = binary.seconds > _INTERRUPTIBLE_SECONDS
@@ -113,7 +112,7 @@ class Executable:
                 np.asarray(self._receive_status(outputs.get_as_object(place, _BufferView)))
             )
             if check := self.binary.checks.get(number):
-                raise range_error(check.subject, check.low, check.high).at(check.path)
+                raise check.error()
         return results
 
     def __call__(self, arguments: Sequence[Any]) -> list[Array]:

@@ -1,6 +1,6 @@
 """One specialization of a graph on one target. Each stage is made when first needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knok_lab.compiler.binary import ENTRY
-from knok_lab.compiler.costs import peak_bytes
+from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
@@ -17,14 +17,16 @@ from knok_lab.ir.errors import TargetError, no_reference
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import detached, evaluate
-from knok_lab.runtime.calls import load
+from knok_lab.runtime.calls import Run, load, shortcut_of, updater
 from knok_lab.runtime.isolated import Isolated
 from knok_lab.runtime.memory import ALWAYS_FITS, require_memory
+from knok_lab.schedule.costs import peak_bytes
 from knok_lab.transforms.optimizer import Optimized, optimize
 from knok_lab.transforms.rewriter import Rule, inline
 
 if TYPE_CHECKING:
     from knok_lab.runtime.executable import Executable
+    from knok_lab.runtime.native.executable import NativeExecutable
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,11 @@ class Instance:
     def has_reference(self) -> bool:
         return not self.function.mlir
 
+    @property
+    def has_plan(self) -> bool:
+        """Whether its kernels are our own. Otherwise IREE forms them."""
+        return self.target.kind.backend == "llvm-cpu" and self.has_reference and not self.edited
+
     @cached_property
     def optimized(self) -> Optimized:
         return optimize(self.written or self.function, self.rules)
@@ -65,7 +72,9 @@ class Instance:
     @cached_property
     def program(self) -> Program:
         function = self.optimized.function
-        return Program(function, self.target, self.flags, self.edited, self.choices, self.entry)
+        if self.has_plan:
+            return PlannedProgram(function, self.target, self.flags, self.choices, self.entry)
+        return Program(function, self.target, self.flags, self.edited, self.entry)
 
     @cached_property
     def driver(self) -> str:
@@ -73,14 +82,16 @@ class Instance:
         if target.obstacle:
             name = self.function.name
             raise TargetError(f"cannot run {name} on {target.name} here", target.obstacle)
-        is_small = target.is_host and not self.program.choices.is_threaded
+        is_small = target.is_host and not self.program.is_threaded
         return "local-sync" if is_small else target.kind.drivers[0]
 
     @cached_property
-    def executable(self) -> Executable | Isolated:
-        return (Isolated if self.program.edited else load)(self.program.binary, self.driver)
+    def executable(self) -> Executable | NativeExecutable | Isolated:
+        if self.program.edited:
+            return Isolated(self.program.iree_binary, self.driver)
+        return load(self.program.binary, self.driver)
 
-    def load(self) -> Executable | Isolated:
+    def load(self) -> Executable | NativeExecutable | Isolated:
         """Compile and load now, so that a timed call does not."""
         return self.executable
 
@@ -93,14 +104,35 @@ class Instance:
         needed = self.peak[0] * copies + inputs * input_copies
         require_memory(needed, f"{verb} {self.function.name}", self.peak[1])
 
-    def call(self, arrays: Sequence[Any]) -> list[Any]:
-        """On a GPU, the new values of written arguments stay there."""
-        if self.peak[0] > ALWAYS_FITS:
-            self.require_memory("running")
-        return self.executable(arrays)
+    @cached_property
+    def _call_bytes(self) -> int:
+        """A plan knows what a call needs, which is less where it updates in place."""
+        if isinstance(self.program, PlannedProgram):
+            return self.program.plan.schedule.reserved_bytes
+        return self.peak[0]
+
+    def _require_memory_to_call(self) -> None:
+        require_memory(self._call_bytes, f"running {self.function.name}", self.peak[1])
+
+    @cached_property
+    def _update(self) -> Run:
+        return updater(self.executable, self.function.writes)
+
+    @cached_property
+    def shortcut(self) -> Callable[..., Any]:
+        return shortcut_of(self.executable, self.function.layout)
+
+    def update(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """A user's call, which changes the written arguments."""
+        if self._call_bytes > ALWAYS_FITS:
+            self._require_memory_to_call()
+        return self._update(arguments)
 
     def run(self, arrays: Sequence[Any]) -> list[Array]:
-        return list(map(np.asarray, self.call(arrays)))
+        """The results, and then the new values of the written arguments, which stay as they are."""
+        if self.peak[0] > ALWAYS_FITS:
+            self.require_memory("running")
+        return list(map(np.asarray, self.executable(arrays)))
 
     def reference(self, arrays: Sequence[Any]) -> list[Array]:
         if not self.has_reference:

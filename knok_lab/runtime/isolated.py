@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knok_lab.compiler.binary import Binary
+from knok_lab.compiler.binary import IreeBinary
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array
 from knok_lab.locks import new_lock
 from knok_lab.process import Worker, WorkerFailure
-from knok_lab.runtime.calls import load
+from knok_lab.runtime.calls import load_module
 from knok_lab.runtime.timing import Samples
 
 if TYPE_CHECKING:
@@ -25,11 +25,13 @@ _lock = new_lock()
 _served: list[Executable] = []  # in the worker
 
 
-def serve(module: tuple[Binary, str] | None, method: str, arrays: list[Array], *rest: Any) -> Any:
+def serve(
+    module: tuple[IreeBinary, str] | None, method: str, arrays: list[Array], *rest: Any
+) -> Any:
     """What the worker does. It is sent the `module` until one call has succeeded."""
     try:
         if module:
-            _served[:] = [load(*module)]
+            _served[:] = [load_module(*module)]
             _served[0].require_results([x.copy() for x in arrays])  # it may write to them
         result = getattr(_served[0], method)(arrays, *rest)
         return (list(map(np.array, result)) if method == "__call__" else result), _served[0].entry
@@ -46,7 +48,7 @@ def _forget(worker: Worker) -> None:
 class Isolated:
     """Stands in for an Executable. Arguments and results are copied, and timing is done there."""
 
-    def __init__(self, binary: Binary, driver: str) -> None:
+    def __init__(self, binary: IreeBinary, driver: str) -> None:
         binary.require_hardware(driver)
         self.binary, self.driver, self.entry = binary, driver, ""
         self._worker = Worker(__name__)

@@ -1,4 +1,4 @@
-"""Running on the CPU, where IREE and NumPy share memory and nothing need be copied."""
+"""IREE's runtime on the CPU, for VMVX, MLIR that a person wrote, and artifacts of format 1."""
 
 import ctypes
 import os
@@ -9,7 +9,7 @@ import iree.runtime as iree
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from knok_lab.compiler.binary import Binary
+from knok_lab.compiler.binary import IreeBinary
 from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.types import Array, TensorType, bf16
 from knok_lab.runtime.devices import element_code
@@ -21,11 +21,10 @@ _USAGE = int(iree.BufferUsage.DEFAULT) | int(iree.BufferUsage.MAPPING)
 _Array, _BufferView = np.ndarray, iree.HalBufferView
 _address, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
 _STARTED_IN = os.getpid()
-_NO_PRIORITY: Any = os.sched_param(0) if hasattr(os, "SCHED_BATCH") else None  # only on Linux
 
 
 class HostExecutable(Executable):
-    def __init__(self, binary: Binary, driver: str) -> None:
+    def __init__(self, binary: IreeBinary, driver: str) -> None:
         self._may_alias = True
         # IREE puts all results in one buffer. Keeping a loss must not keep a step's weights alive.
         total = sum(type.nbytes for type in binary.outputs)
@@ -38,23 +37,6 @@ class HostExecutable(Executable):
             self.driver = "local-sync"
         self._is_threaded = self.driver == "local-task"
         super()._load()
-
-    def _run_as_batch_thread(self, inputs: Inputs) -> Any:
-        """Run with the scheduling policy under which a thread that wakes displaces no other.
-
-        This thread would displace one of IREE's, and then spin for up to 4 ms waiting for it.
-        """
-        try:
-            is_ordinary = os.sched_getscheduler(0) == os.SCHED_OTHER
-            if is_ordinary:
-                os.sched_setscheduler(0, os.SCHED_BATCH, _NO_PRIORITY)
-        except OSError:  # a sandbox may forbid it
-            is_ordinary = False
-        try:
-            return self._run(inputs)
-        finally:
-            if is_ordinary:
-                os.sched_setscheduler(0, os.SCHED_OTHER, _NO_PRIORITY)
 
     def place(self, given: Any, type: TensorType) -> Any:
         return np.asarray(given)
@@ -84,8 +66,8 @@ class HostExecutable(Executable):
         if self._is_threaded and self._process != os.getpid():
             self._load()
         inputs = self._send(arguments)
-        run = self._run_as_batch_thread if self._is_threaded and _NO_PRIORITY else self._run
-        results = self._receive(self._interruptibly(run, inputs) if self._is_long else run(inputs))
+        outputs = self._interruptibly(self._run, inputs) if self._is_long else self._run(inputs)
+        results = self._receive(outputs)
         for place in self._small:
             results[place] = results[place].copy()
         return self._unaliased(results, inputs) if self._may_alias else results

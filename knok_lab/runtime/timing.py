@@ -42,23 +42,32 @@ class Samples:
         return f"{format_seconds(self.median)} (middle half {low} to {high}, {runs:,} runs)"
 
 
-def timed(call: Callable[[], object]) -> float:
+def timed(call: Callable[[], object], prepare: Callable[[], object] = bool) -> float:
+    prepare()
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
 
 
-def measure(call: Callable[[], object], budget: float, first: float | None = None) -> Samples:
-    """Time `call` for about `budget` seconds. `first` is the time of a call already made."""
-    first = timed(call) if first is None else first
+def measure(
+    call: Callable[[], object],
+    budget: float,
+    first: float | None = None,
+    prepare: Callable[[], object] = bool,
+) -> Samples:
+    """Time `call` for about `budget` seconds. `first` is the time of a call already made.
+
+    `prepare` runs before each call, and is not timed.
+    """
+    first = timed(call, prepare) if first is None else first
     if first > max(budget, _SLOW_SECONDS):
         return Samples((first,))
     start = time.perf_counter()
     while time.perf_counter() - start + first < budget / 5:
-        call()
+        timed(call, prepare)
     seconds: list[float] = []
     while len(seconds) < _FEWEST_RUNS or (
         time.perf_counter() - start < budget and len(seconds) < _MOST_RUNS
     ):
-        seconds.append(timed(call))
+        seconds.append(timed(call, prepare))
     return Samples(tuple(seconds))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from knok_lab.compiler.binary import Binary
+from knok_lab.compiler.binary import IreeBinary
 from knok_lab.hardware import gpus
 from knok_lab.ir.errors import RunError, TargetError
 from knok_lab.ir.types import Array, as_dtype, bf16
@@ -39,7 +39,12 @@ def _run_tool(name: str, folder: str, *arguments: str) -> str:
 
 
 def kernel_times(
-    binary: Binary, driver: str, entry: str, arguments: Sequence[Array], runs: int, is_long: bool
+    binary: IreeBinary,
+    driver: str,
+    entry: str,
+    arguments: Sequence[Array],
+    runs: int,
+    is_long: bool,
 ) -> dict[str, list[float]]:
     """For each kernel's function, the seconds of each time that it ran in `runs` whole calls.
 

@@ -14,7 +14,7 @@ from knok_lab.locks import new_lock
 class Variable:
     """A tensor that stays on the device between calls. It holds a copy of `array`.
 
-    Python's floats become `f32`. A call that writes it swaps in the result's memory.
+    Python's floats become `f32`. A call updates it in place, or swaps in a result's memory.
     """
 
     __slots__ = ("contents", "dtype", "lock", "shape", "type")
@@ -26,25 +26,21 @@ class Variable:
         self.type = TensorType(as_dtype(chosen), given.shape)
         self.shape, self.dtype = given.shape, self.type.dtype.dtype
         self.contents: Any = None  # an array, or a tensor on a GPU
-        self.lock = new_lock()  # held by whatever replaces the contents
+        self.lock = new_lock()  # held by whatever reads or changes the contents
         self.write(given)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (self.read(),)
 
     def on(self, executable: Any) -> Any:
-        """The contents, moved for good to where that executable runs."""
-        contents = self.contents
-        placed = executable.place(contents, self.type)
-        if placed is not contents:
-            with self.lock:
-                if self.contents is contents:  # or else another thread has written meanwhile
-                    self.contents = placed
-        return placed
+        """The contents, moved for good to where that executable runs. The caller holds the lock."""
+        self.contents = executable.place(self.contents, self.type)
+        return self.contents
 
     def read(self) -> Array:
         """A copy of the values."""
-        return np.array(self.contents)
+        with self.lock:
+            return np.array(self.contents)
 
     def write(self, array: Any) -> None:
         """Replace the values. The type stays."""

@@ -64,6 +64,11 @@ def widen_narrow_types(x: Tensor) -> Tensor | None:
     return _computed_in(x, f32 if dtype.is_half else i32)
 
 
+def widen_all_but_stores(x: Tensor) -> Tensor | None:
+    """On the CPU, writing one row of a narrow type does not convert all the others."""
+    return None if x.op == "scatter" and not x.attributes["add"] else widen_narrow_types(x)
+
+
 def widen_running_sums(x: Tensor) -> Tensor | None:
     """These add one term after another, and cannot be split as a plain sum can."""
     if x.node is None or x.dtype is not f32 or x.op not in ("scatter", "conv"):
@@ -211,13 +216,16 @@ RULES: tuple[Rule, ...] = (
 )
 
 
-def legalize(
-    function: Function, *, has_f64: bool, has_vectors: bool, has_own_vectors: bool
-) -> tuple[Function, Lineage]:
+def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Function, Lineage]:
     if function.mlir:
         return function, {}
-    swap: dict[Rule, Rule] = {split_long_reductions: split_all_but_rows} if has_vectors else {}
-    rules = [swap.get(rule, rule) for rule in RULES]
-    rules += [widen_running_sums if has_f64 else tabulate_ranges, *[pack_weights] * has_own_vectors]
+    swap: dict[Rule, Rule] = {
+        split_long_reductions: split_all_but_rows,
+        widen_narrow_types: widen_all_but_stores,
+    }
+    rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
+    rules.append(widen_running_sums if has_f64 else tabulate_ranges)
+    if is_cpu:
+        rules.append(pack_weights)
     policy = Policy(rules, shares=True)
     return rewrite(function, policy), policy.lineage

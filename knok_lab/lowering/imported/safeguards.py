@@ -15,6 +15,7 @@ from knok_lab.lowering.editing import (
     is_structured,
     replace_op,
     replace_scalar_ops,
+    steps_in_loop_nests,
 )
 from knok_lab.lowering.fences import Axes, Step, scrambled, sources_read_two_ways, through_reshape
 from knok_lab.lowering.imported.functions import scalar_rules
@@ -135,7 +136,7 @@ def safeguard(module: Any, options: Options) -> None:
             widen_running_sum(op, options.has_f64)
         elif _is_loop_nest(op):
             keep_digits(op, options.has_f64)
-    replace_scalar_ops(module, scalar_rules(options))
+    replace_scalar_ops(steps_in_loop_nests(module), scalar_rules(options))
     ops = [op for op in within(module.operation) if _tensors(op.results)]
     ops = [op for op in ops if op.name not in ("arith.constant", "tensor.empty", "linalg.fill")]
     steps = (_step(op, x.result_number) for op in ops for x in _tensors(op.results))

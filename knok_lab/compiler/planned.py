@@ -1,0 +1,177 @@
+"""A traced graph on the CPU: its plan, and machine code for each kernel, cached by its content."""
+
+import json
+import re
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import astuple
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from knok_lab.compiler import cache as disk
+from knok_lab.compiler.binary import ENTRY, NativeBinary
+from knok_lab.compiler.diagnostics import checked_call, explain
+from knok_lab.compiler.program import NO_KERNELS, Compilation, Program, toolchain
+from knok_lab.compiler.reports import location_of, report_on
+from knok_lab.compiler.sharing import share_out
+from knok_lab.compiler.stages import DISPATCHED, StageText, position
+from knok_lab.compiler.targets import Target
+from knok_lab.compiler.tuning import Choices, choose, flags_for
+from knok_lab.hardware import processor
+from knok_lab.ir.nodes import Function
+from knok_lab.machine_code import Code, Processor, system
+from knok_lab.process import Worker, WorkerFailure
+from knok_lab.schedule.plan import Plan, PlannedFunction, symbol_of
+from knok_lab.schedule.planner import make_plan
+from knok_lab.schedule.tiles import Registers
+
+# By the instruction set that brings them. Any other x86 has SSE's.
+_REGISTERS = {"avx512f": Registers(64, 32), "avx2": Registers(32, 16), "sse2": Registers(16, 16)}
+_ARM_REGISTERS = Registers(16, 32)
+
+# The code of the kernels that some graph still uses, by their keys in the cache.
+_in_memory: WeakValueDictionary[str, Code] = WeakValueDictionary()
+
+
+def _from_cache(key: str) -> Code | None:
+    if (code := _in_memory.get(key)) is None and (stored := disk.load(key)) is not None:
+        llvm_ir, _, binary = stored.partition(b"\0")
+        code = _in_memory[key] = Code(llvm_ir.decode(), binary)
+    return code
+
+
+class PlannedProgram(Program):
+    """Up to `dispatch-creation` its stages hold the graph in linalg, and from there on the plan."""
+
+    def __init__(
+        self,
+        optimized: Function,
+        target: Target,
+        extra_flags: Sequence[str],
+        choices: Choices | None = None,
+        entry: str = ENTRY,
+    ) -> None:
+        super().__init__(optimized, target, extra_flags, None, entry)
+        self.choices = choices or choose(self.function, target, extra_flags)
+
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        return flags_for(self.target, self._extra_flags)
+
+    @property
+    def is_threaded(self) -> bool:
+        return self.choices.is_threaded
+
+    def _shared_key(self, *what: object) -> str:
+        """For something that other graphs can use too."""
+        return disk.key(what, self.flags, toolchain(), system(), processor.description())
+
+    @cached_property
+    def processor(self) -> Processor:
+        """The CPU that the flags name, as IREE understands them."""
+        if (stored := disk.load(key := self._shared_key("processor"))) is None:
+            (worker, *_), flags = self._workers()
+            try:
+                described = checked_call(worker, "describe_processor", flags)
+            except WorkerFailure as failure:
+                raise self.explain(failure) from None
+            disk.store(key, stored := json.dumps(astuple(described)).encode())
+        family, name, features = json.loads(stored)
+        return Processor(family, name, tuple(features))
+
+    @property
+    def registers(self) -> Registers:
+        features = self.processor.features
+        return next((x for name, x in _REGISTERS.items() if name in features), _ARM_REGISTERS)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.function, self.registers, self.choices.packs)
+
+    def _for_each_kernel(self, job: str, numbers: Sequence[int]) -> list[Any]:
+        workers, flags = self._workers()
+        plan = self.plan
+
+        def do(worker: Worker, number: int) -> Any:
+            try:
+                return checked_call(worker, job, plan.kernels[number], flags)
+            except WorkerFailure as failure:
+                origins = plan.origins[plan.first_launches[number]]
+                nodes = [self.nodes[(chain or origins.nodes[0])[0] - 1] for chain in origins.terms]
+                raise explain(failure, self.function.name, self.target.name, nodes) from None
+
+        return share_out(workers, numbers, do, lambda worker: worker.call("warm_up", flags))
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        common = self._shared_key("kernel")
+        return [disk.key(common, kernel.key) for kernel in self.plan.kernels]
+
+    @cached_property
+    def _compiled(self) -> tuple[list[Code], float, bool]:
+        """Each kernel's code, the seconds that it took to get, and whether all were cached."""
+        start, keys = time.perf_counter(), self._keys
+        codes = [None if self._has_file_flags() else _from_cache(key) for key in keys]
+        missing = [number for number, code in enumerate(codes) if code is None]
+        missing.sort(key=lambda number: -len(self.plan.kernels[number].formula.terms))
+        compiled = dict(zip(missing, self._for_each_kernel("compile_kernel", missing), strict=True))
+        _in_memory.update({keys[number]: code for number, code in compiled.items()})
+        disk.store_all(
+            {keys[n]: x.llvm_ir.encode() + b"\0" + x.binary for n, x in compiled.items()}
+        )
+        found = [code or compiled[number] for number, code in enumerate(codes)]
+        return found, time.perf_counter() - start, not missing
+
+    @cached_property
+    def compilation(self) -> Compilation:
+        return Compilation((), report_on(self.plan), *self._compiled[1:])
+
+    @cached_property
+    def binary(self) -> NativeBinary:
+        return NativeBinary(
+            **self._interface(self.processor.features),
+            schedule=self.plan.schedule,
+            codes=tuple(self._compiled[0]),
+            processor=self.processor,
+            system=system(),
+        )
+
+    @property
+    def is_cached(self) -> bool:
+        is_described = disk.has(self._shared_key("processor"))
+        return is_described and all(key in _in_memory or disk.has(key) for key in self._keys)
+
+    def code_lines(self) -> list[tuple[str, str, str]]:
+        plan = self.plan
+
+        def list_all() -> bytes:
+            return json.dumps(
+                self._for_each_kernel("list_kernel", range(len(plan.kernels)))
+            ).encode()
+
+        lines = []
+        for number, listing in enumerate(json.loads(self._through_cache(list_all, "listing")[0])):
+            chains = ((), *plan.origins[plan.first_launches[number]].terms)
+            for line, location, symbol in listing:
+                term = int(location.split(":")[1]) if location else 0
+                line = line.replace(symbol_of(0), symbol_of(number))
+                line = re.sub(r"(\.L(?:BB|CPI))0_", rf"\g<1>{number}_", line)  # labels
+                lines.append((line, location_of(chains[term]), symbol and symbol_of(number)))
+        return lines or NO_KERNELS
+
+    def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
+        if position(stage) < position(DISPATCHED):
+            return super()._source(stage, edited, name)
+        return PlannedFunction(name, self.plan, self.processor.features, self._key("plan"))
+
+    def _key(self, *what: object) -> str:
+        return super()._key(*what, self.choices.packs)
+
+    @property
+    def _lets_iree_fuse(self) -> bool:
+        return False
+
+    @property
+    def _unfused(self) -> Collection[int]:
+        return ()

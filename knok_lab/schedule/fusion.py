@@ -1,0 +1,224 @@
+"""Decides which tensors are stored in memory. All others are computed where they are read.
+
+The nodes are visited from last to first, so all that is wanted of a result is known when its node
+is reached. The node then either joins the kernels that want it, or starts a kernel of its own.
+"""
+
+import enum
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from knok_lab.ir.nodes import Node, Value
+from knok_lab.primitives import PRIMITIVES
+from knok_lab.primitives.terms import summed_terms
+from knok_lab.schedule.formulas import instructions
+from knok_lab.schedule.groups import Element, FormulaWriter, Fused, Group, reduces
+from knok_lab.schedule.indices import Index, flattened, strides, unflattened
+from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS, in_window
+
+_MOST_MEMBERS = 240  # compile time grows faster than a kernel's length
+_MOST_INPUTS = 20  # IREE's runtime limits a kernel's buffers
+_MOST_REPEATED_OPS = 4
+_UPDATES = ("embed", "scatter")
+_ALWAYS_STORED = (*_UPDATES, "concat", "cumsum")
+
+
+class Reading(enum.IntEnum):
+    """How often a kernel reads each element that it wants."""
+
+    ONCE = 0
+    BROADCAST = 1
+    OFTEN = 2  # as a product does, or in an order that data decides, as a gather does
+
+
+Wants = dict[tuple[Group, Index], Reading]
+
+
+@dataclass(frozen=True)
+class Item:
+    """A stored tensor's node, and its kernels. A reshape and a node with bodies have none."""
+
+    node: Node
+    kernels: tuple[Fused, ...] = ()
+
+
+def _is_elementwise(node: Node) -> bool:
+    return node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
+
+
+def _is_along_rows(node: Node) -> bool:
+    """Whether it reduces just the last axis, in any order. Floats are multiplied in order."""
+    if node.op not in ("sum", "max", "min"):
+        return False
+    shape = node.operands[0].type.shape
+    last = max(axis for axis, size in enumerate(shape) if size > 1)
+    return last in node.attributes["axes"] and shape[last] == summed_terms(node)
+
+
+class _Fuser:
+    def __init__(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        self.stored = set(results)
+        self.wants: dict[Value, Wants] = defaultdict(dict)
+        self.effort: dict[Value, float] = {}  # the ops that it takes to compute a value again
+        self.needs_axes: set[Value] = set()  # a position in memory is not enough to compute these
+        self.viewed: dict[Value, Value] = {}
+        self.groups: dict[Node, list[Group]] = {}
+        for node in nodes:
+            self._survey(node)
+        canvases = (node.operands[0] for node in nodes if node.op in _UPDATES)
+        self.updated = {self.viewed.get(canvas, canvas) for canvas in canvases}
+
+    def _survey(self, node: Node) -> None:
+        effort = sum(self.effort.get(operand, 0) for operand in node.operands)
+        if _is_elementwise(node):
+            effort += instructions(node.op)
+        elif node.op in VIEWS:
+            self.viewed[node.result] = self.viewed.get(node.operands[0], node.operands[0])
+        elif node.op not in ("constant", "iota"):
+            effort = math.inf if node.op in READS else 0
+        self.effort.update(dict.fromkeys(node.results, float(effort)))
+        passes_on = _is_elementwise(node) or node.op == "reshape"
+        if (node.op in VIEWS and not passes_on and node.operands[0].type.size > 1) or (
+            passes_on and not self.needs_axes.isdisjoint(node.operands)
+        ):
+            self.needs_axes.add(node.result)
+
+    def visit(self, node: Node) -> bool:
+        """Whether the node's results are stored."""
+        if node.op not in PRIMITIVES:
+            self.stored.update(node.operands)
+            return True
+        wants = self.wants.pop(node.result, {})
+        if node.result not in self.stored and self._can_join(node, wants):
+            for (group, position), reading in wants.items():
+                self._join(group, node, position, reading)
+            return False
+        if node.op == "reshape":  # it shares its operand's memory
+            self.stored.add(node.operands[0])
+        elif node.type.size:
+            self.groups[node] = self._start_groups(node)
+        return True
+
+    def _can_join(self, node: Node, wants: Wants) -> bool:
+        if node.op == "constant" or not wants:
+            return True
+        if node.op in _ALWAYS_STORED or self._reads_part_of_an_update(node):
+            return False
+        if node.op in READS or node.result in self.needs_axes:
+            shape = node.type.shape
+            if node.op != "reshape" and any(unflattened(at, shape) is None for _, at in wants):
+                return False
+        for group, _ in wants:
+            inputs = (group.inputs | set(node.operands)) - {node.result}
+            if len(group.members) + len(wants) > _MOST_MEMBERS or len(inputs) > _MOST_INPUTS:
+                return False
+        if node.op in VIEWS:
+            return True
+        if Reading.OFTEN in wants.values():
+            return False
+        if self.effort[node.result] <= _MOST_REPEATED_OPS:
+            return True
+        if len(wants) > 1:
+            return False
+        (((group, position), reading),) = wants.items()
+        if reduces(node):
+            return _can_reduce_in(group, node, position)
+        # A value that only the outer loops change is computed outside the inner ones.
+        return reading is Reading.ONCE or position.loops == set(group.loops[: len(position.steps)])
+
+    def _reads_part_of_an_update(self, node: Node) -> bool:
+        """Such a part is copied out first, so that the whole can then be updated in place."""
+        if node.op not in ("slice", "gather"):
+            return False
+        whole = self.viewed.get(node.operands[0], node.operands[0])
+        return whole in self.updated and 2 * node.type.size <= whole.type.size
+
+    def _want(self, group: Group, element: Element, reading: Reading) -> None:
+        value, position = element
+        wants = self.wants[value]
+        wants[group, position] = max(reading, wants.get((group, position), reading))
+
+    def _join(self, group: Group, node: Node, position: Index, reading: Reading) -> None:
+        if reduces(node):
+            reading = Reading.ONCE
+            if _is_along_rows(node) and not group.row:
+                is_new = position.loops == set(group.loops)
+                group.row = group.new_loop(summed_terms(node)) if is_new else group.loops[-1]
+        for place, element in enumerate(group.add(node, position)):
+            self._want(group, element, max(reading, _reading_of_operand(node, place)))
+
+    def _start_groups(self, node: Node) -> list[Group]:
+        if node.op == "concat":
+            return [self._start_part(node, place) for place in range(len(node.operands))]
+        if node.op in _UPDATES:
+            self.stored.add(node.operands[0])
+            return [self._start_part(node, len(node.operands) - 1)]
+        group, shape = Group(node), node.type.shape
+        if node.op == "cumsum":
+            axis = node.attributes["axis"]
+            at = group.loop_over(shape[:axis] + shape[axis + 1 :])
+            at.insert(axis, group.reduce_over(shape[axis]))
+            group.destination = flattened(at, shape)
+            group.source = node.operands[0], group.destination
+            self._want(group, group.source, Reading.ONCE)
+        else:
+            group.destination = flattened(group.loop_over(shape), shape)
+            group.source = node.result, group.destination
+            self._join(group, node, group.destination, Reading.ONCE)
+        return [group]
+
+    def _start_part(self, node: Node, place: int) -> Group:
+        """The kernel that writes one operand into its part of the result."""
+        group, part = Group(node), node.operands[place]
+        at = group.loop_over(part.type.shape)
+        group.source = part, flattened(at, part.type.shape)
+        self._want(group, group.source, Reading.ONCE)
+        if node.op == "embed":
+            at = in_window(node, at)
+        elif node.op == "concat":
+            axis = node.attributes["axis"]
+            at[axis] = at[axis].shifted(sum(x.type.shape[axis] for x in node.operands[:place]))
+        else:
+            self._want(group, (node.operands[1], at[0]), Reading.ONCE)
+            at.insert(node.attributes.get("axis", 0), group.row_given_by(node, at.pop(0)))
+        group.destination = flattened(at, node.type.shape)
+        return group
+
+
+def _reading_of_operand(node: Node, place: int) -> Reading:
+    if node.op in PRODUCTS:
+        terms = node.type.size * summed_terms(node)
+        return Reading.OFTEN if terms > node.operands[place].type.size else Reading.ONCE
+    if node.op == "gather" and place == 0:
+        return Reading.OFTEN
+    is_spread = node.op in VIEWS and node.type.size > node.operands[0].type.size
+    return Reading.BROADCAST if is_spread else Reading.ONCE
+
+
+def _can_reduce_in(group: Group, node: Node, position: Index) -> bool:
+    """A kernel holds one reduction of any kind, or several along the same rows."""
+    loops = set(group.loops)
+    if group.node.op == "scatter" or unflattened(position, node.type.shape) is None:
+        return False
+    # Each step of the loops must want an element of its own, and in the order of memory.
+    steps = [position.step(loop) for loop in group.loops if loop in position.loops]
+    if position.offset or steps != strides(tuple(loop.length for loop, _ in position.steps)):
+        return False
+    if not group.reduced and position.loops == loops:
+        return True
+    if not _is_along_rows(node) or (group.reduced and not group.row):
+        return False
+    row = group.row or group.loops[-1]
+    return row.length == summed_terms(node) and position.loops == loops - {row}
+
+
+def fuse(nodes: Sequence[Node], results: Sequence[Value]) -> list[Item]:
+    """What is stored, in order."""
+    fuser = _Fuser(nodes, results)
+    stored = [node for node in reversed(nodes) if fuser.visit(node)]
+    return [
+        Item(node, tuple(FormulaWriter(group).write() for group in fuser.groups.get(node, ())))
+        for node in reversed(stored)
+    ]

@@ -1,0 +1,152 @@
+"""The nodes that share one kernel, and the formula that they add up to."""
+
+import itertools
+from dataclasses import dataclass
+
+from knok_lab.ir.nodes import Node, Value
+from knok_lab.ir.types import Shape
+from knok_lab.primitives.terms import summed_terms
+from knok_lab.schedule.formulas import REDUCTIONS, Access, Formula, Term
+from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
+from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS
+
+Element = tuple[Value, Index]  # a tensor, and a position in its memory
+
+
+class Group:
+    """It grows backward from `node`. Each step of its loops writes one element of that result."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.loops: list[Loop] = []
+        self.reduced: list[Loop] = []
+        self.row: Loop | None = None  # the one loop of all its reductions, if they are along rows
+        self.members: dict[Element, tuple[Node, list[Element]]] = {}  # with what each reads
+        self.inputs: set[Value] = set()
+        self.given_rows: dict[Loop, Element] = {}  # stand-ins for the indices that are data
+        self.source: Element  # what is stored
+        self.destination: Index  # and where
+        self._numbers = itertools.count()
+
+    def loop_over(self, shape: Shape) -> list[Index]:
+        loops = [Loop(next(self._numbers), size) for size in shape]
+        self.loops += [loop for loop in loops if loop.length > 1]
+        return list(map(Index.of, loops))
+
+    def new_loop(self, length: int) -> Loop:
+        return Loop(next(self._numbers), length)
+
+    def reduce_over(self, length: int) -> Index:
+        if length == 1:
+            return Index()
+        loop = self.row or self.new_loop(length)
+        if loop not in self.reduced:
+            self.reduced.append(loop)
+        return Index.of(loop)
+
+    def row_given_by(self, node: Node, position: Index) -> Index:
+        """A stand-in for the element of a gather's or a scatter's indices at `position`."""
+        row = self.new_loop(node.operands[0].type.shape[node.attributes.get("axis", 0)])
+        self.given_rows[row] = node.operands[1], position
+        return Index.of(row)
+
+    def add(self, node: Node, position: Index) -> list[Element]:
+        """Compute this element of the node's result in the kernel. Gives what that reads."""
+        reads = [(operand, position) for operand in node.operands]
+        if node.op in READS:
+            at = unflattened(position, node.type.shape)
+            assert at is not None
+            pairs = zip(node.operands, READS[node.op](node, at, self), strict=True)
+            reads = [(operand, flattened(axes, operand.type.shape)) for operand, axes in pairs]
+        self.members[node.result, position] = node, reads
+        self.inputs.discard(node.result)
+        self.inputs.update(node.operands)
+        return reads
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A formula whose buffer 0 holds `target`, and whose other buffers hold `inputs`."""
+
+    formula: Formula
+    target: Value
+    inputs: tuple[Value, ...]
+    origins: tuple[Node | None, ...]  # of each term
+    nodes: tuple[Node, ...]  # those too that left no term, such as a transpose
+    only_copies: bool = False  # for the sake of those nodes
+
+
+class FormulaWriter:
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._terms: list[Term] = []
+        self._origins: list[Node | None] = []
+        self._numbers: dict[Element, int] = {}
+        self._buffers: dict[Value, int] = {}
+
+    def write(self) -> Fused:
+        group, node = self._group, self._group.node
+        store = self._access(0, group.destination)
+        result, dtype = self._term(group.source), node.type.dtype
+        if node.op == "cumsum" and group.reduced:
+            result = self._append(Term("cumsum", dtype, (result,)), node)
+        elif node.op == "scatter" and node.attributes["add"]:
+            old = self._append(_load(node.result, store), node)
+            result = self._append(Term("add", dtype, (old, result)), node)
+        loops, reduced = tuple(group.loops), tuple(group.reduced)
+        formula = Formula(loops, reduced, tuple(self._terms), result, store).with_merged_loops()
+        nodes = dict.fromkeys([node, *(member for member, _ in group.members.values())])
+        return Fused(formula, node.result, tuple(self._buffers), tuple(self._origins), tuple(nodes))
+
+    def _append(self, term: Term, origin: Node | None) -> int:
+        self._terms.append(term)
+        self._origins.append(origin)
+        return len(self._terms) - 1
+
+    def _access(self, buffer: int, position: Index) -> Access:
+        for row, stride in position.steps:
+            if row in self._group.given_rows:
+                number = self._term(self._group.given_rows[row])
+                return Access(buffer, position.without(row), number, stride)
+        return Access(buffer, position)
+
+    def _term(self, element: Element) -> int:
+        """The number of the term that gives this element."""
+        if element in self._numbers:
+            return self._numbers[element]
+        value, position = element
+        if element in self._group.members:
+            node, reads = self._group.members[element]
+            operands = []
+            for read in reads[:1] if node.op == "gather" else reads:
+                operands.append(self._term(read))
+            number = self._computed(node, position, tuple(operands))
+        else:
+            buffer = self._buffers.setdefault(value, len(self._buffers) + 1)
+            number = self._append(_load(value, self._access(buffer, position)), None)
+        self._numbers[element] = number
+        return number
+
+    def _computed(self, node: Node, position: Index, operands: tuple[int, ...]) -> int:
+        dtype, op = node.type.dtype, node.op
+        if op in VIEWS or op == "gather":
+            self._origins[operands[0]] = self._origins[operands[0]] or node
+            return operands[0]
+        if op == "constant":
+            return self._append(Term(op, dtype, (), node.attributes["value"]), node)
+        if op == "iota":
+            return self._append(Term("position", dtype, (), position), node)
+        if op in PRODUCTS:
+            op, operands = "sum", (self._append(Term("multiply", dtype, operands), node),)
+        if op in REDUCTIONS and not reduces(node):
+            return operands[0]
+        return self._append(Term(op, dtype, operands), node)
+
+
+def _load(value: Value, access: Access) -> Term:
+    return Term("load", value.type.dtype, () if access.row is None else (access.row,), access)
+
+
+def reduces(node: Node) -> bool:
+    """Whether each element of the result combines several terms."""
+    return (node.op in PRODUCTS or node.op in REDUCTIONS) and summed_terms(node) > 1

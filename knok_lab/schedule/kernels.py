@@ -1,0 +1,87 @@
+"""Turns fused formulas into kernels that depend on nothing but what they compute."""
+
+from dataclasses import dataclass
+
+from knok_lab.ir.nodes import Value
+from knok_lab.ir.types import TensorType, i64
+from knok_lab.schedule.formulas import Access, Formula, Term
+from knok_lab.schedule.groups import Fused
+from knok_lab.schedule.indices import row_major
+from knok_lab.schedule.packing import pack
+from knok_lab.schedule.plan import Kernel
+from knok_lab.schedule.tiles import Registers, Tiling, block_tiling, choose_tiling
+
+
+@dataclass(frozen=True)
+class Use:
+    """A kernel on particular tensors. The first is written, and each begins at its `start`."""
+
+    kernel: Kernel
+    tensors: tuple[Value, ...]
+    starts: tuple[int, ...]
+    fused: Fused
+
+    def may_overwrite(self, place: int) -> bool:
+        """Whether it can write over the tensor at `place`: each element is read only by its writer."""
+        formula = self.kernel.formula
+        reads = [load for load in formula.loads.values() if load.buffer == place]
+        is_aligned = all(load._replace(buffer=0) == formula.store for load in reads)
+        is_simple = formula.store.row is None and not self.kernel.tiling.overlaps
+        return is_aligned and is_simple and self.starts[place] == self.starts[0]
+
+
+def _use(fused: Fused, tiling: Tiling) -> Use:
+    """Each buffer is cut down to the part that is used, so `x[0]` and `x[1]` share their code."""
+    formula, tensors = fused.formula, (fused.target, *fused.inputs)
+    spans: dict[int, tuple[int, int]] = {}
+    for access in (formula.store, *formula.loads.values()):
+        least, most = access.position.least, access.position.most
+        if access.row is not None or access.panel_size:
+            least, most = 0, tensors[access.buffer].type.size - 1
+        known = spans.get(access.buffer, (least, most))
+        spans[access.buffer] = min(least, known[0]), max(most, known[1])
+    numbers = {old: new for new, old in enumerate(spans)}
+
+    def moved(access: Access) -> Access:
+        position = access.position.shifted(-spans[access.buffer][0])
+        return access._replace(buffer=numbers[access.buffer], position=position)
+
+    types = (TensorType(tensors[n].type.dtype, (b - a + 1,)) for n, (a, b) in spans.items())
+    kernel = Kernel(formula.with_accesses(moved), tiling, tuple(types))
+    starts = tuple(least for least, _ in spans.values())
+    return Use(kernel, tuple(tensors[number] for number in spans), starts, fused)
+
+
+def uses_for(fused: Fused, registers: Registers, packs: bool | None) -> list[Use]:
+    """Its kernel, after any that packs its operand."""
+    if pair := pack(fused, registers, packs):
+        packing, product = pair
+        return [
+            _use(packing, choose_tiling(packing.formula, registers)),
+            _use(product, block_tiling(product.formula, registers)),
+        ]
+    return [_use(fused, choose_tiling(fused.formula, registers))]
+
+
+def written_runs(use: Use, registers: Registers) -> tuple[Use, int]:
+    """A kernel that lists where each run of elements that `use` writes begins, and their length."""
+    formula = use.kernel.formula
+    store = formula.store
+    loops, position, length = formula.loops, store.position.shifted(use.starts[0]), 1
+    if loops and position.step(loops[-1]) == 1:
+        loops, position, length = loops[:-1], position.without(loops[-1]), loops[-1].length
+    # The indices of a scatter are the first terms of its formula.
+    terms = [] if store.row is None else list(formula.terms[: store.row + 1])
+    for number, term in enumerate(terms):
+        if term.op == "load":
+            whole = term.detail.position.shifted(use.starts[term.detail.buffer])
+            terms[number] = term._replace(detail=term.detail._replace(position=whole))
+    terms.append(Term("position", i64, (), position))
+    if store.row is not None:
+        terms.append(Term("constant", i64, (), store.row_stride))
+        terms.append(Term("multiply", i64, (store.row, store.row + 2)))
+        terms.append(Term("add", i64, (store.row + 1, store.row + 3)))
+    listing = Formula(loops, (), tuple(terms), len(terms) - 1, Access(0, row_major(loops)))
+    starts, node = Value(TensorType(i64, (listing.size,))), use.fused.nodes[0]
+    fused = Fused(listing, starts, use.tensors[1:], (node,) * len(terms), (node,), True)
+    return _use(fused, choose_tiling(listing, registers)), length

@@ -1,0 +1,269 @@
+"""Makes the plan for a function: gives each stored tensor a buffer, and lists the steps.
+
+A tensor is updated in place where its buffer is ours to write and nothing reads the old values.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
+from knok_lab.schedule.fusion import fuse
+from knok_lab.schedule.kernels import Use, uses_for
+from knok_lab.schedule.plan import Branch, Buffer, Chain, Check, Commit, Copy, Origins, Plan, Repeat
+from knok_lab.schedule.preparing import STOP_IF, prepared
+from knok_lab.schedule.tiles import Registers
+from knok_lab.schedule.undoing import with_saves
+
+_LONGEST_COMMIT = 5e-3  # estimated seconds
+_FOREVER = float("inf")
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A node whose results are stored, with its kernels."""
+
+    node: Node
+    uses: tuple[Use, ...]
+    reads: tuple[Value, ...]
+
+
+class _Planner:
+    """What all the bodies of one function share."""
+
+    def __init__(self, function: Function, registers: Registers, packs: bool | None) -> None:
+        self.registers, self.packs = registers, packs
+        self.draft = Draft()
+        self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
+        self.check_numbers = itertools.count(1)
+        self._tasks: dict[Function, list[_Task]] = {}
+
+    def tasks(self, function: Function) -> list[_Task]:
+        if function not in self._tasks:
+            nodes = prepared(function)
+            self.numbers |= {new: self.numbers[old] for new, old in nodes.items()}
+            self._tasks[function] = []
+            for item in fuse(list(nodes), function.results):
+                node = item.node
+                uses = [u for k in item.kernels for u in uses_for(k, self.registers, self.packs)]
+                reads = [value for kernel in item.kernels for value in kernel.inputs]
+                if node.op in ("embed", "scatter", "reshape"):
+                    reads.append(node.operands[0])
+                elif not item.kernels:
+                    reads += node.operands
+                self._tasks[function].append(_Task(node, tuple(uses), tuple(reads)))
+        return self._tasks[function]
+
+    def seconds_at_risk(self, task: _Task) -> float:
+        """How long the task takes, or forever if it may fail."""
+        if task.node.op == STOP_IF:
+            return _FOREVER
+        inner = sum(self.seconds_at_risk(t) for body in task.node.bodies for t in self.tasks(body))
+        steps = max(1, task.node.attributes.get("length", 1))
+        return float(steps * inner + sum(use.kernel.tiling.seconds for use in task.uses))
+
+
+class _Body:
+    """Plans one run of a function.
+
+    `writable` are the buffers of arguments that it may overwrite. `wishes` says in which of those
+    a result would best be left.
+    """
+
+    def __init__(
+        self,
+        planner: _Planner,
+        function: Function,
+        arguments: Sequence[int],
+        writable: set[int],
+        wishes: Mapping[Value, int],
+        callers: Chain,
+    ) -> None:
+        self.planner, self.draft, self.function = planner, planner.draft, function
+        self.writable, self.wishes, self.callers = set(writable), dict(wishes), callers
+        self.tasks = planner.tasks(function)
+        self.steps: list[DraftStep] = []
+        self.first_new_buffer = len(self.draft.buffers)
+        self.now = 0
+        self.last_read: dict[Value, float] = {
+            value: moment for moment, task in enumerate(self.tasks) for value in task.reads
+        }
+        self.last_read |= dict.fromkeys(function.results, _FOREVER)
+        self.buffer_of: dict[Value, int] = {}
+        self.needed_until: dict[int, float] = {}
+        for parameter, buffer in zip(function.parameters, arguments, strict=True):
+            self._hold(parameter, buffer)
+
+    def run(self, commit_at: int | None = None) -> list[int]:
+        """Add the steps, and give the buffers of the results."""
+        handlers = {"call": self._call, "cond": self._branch, "scan": self._loop}
+        for self.now, task in enumerate(self.tasks):
+            node = task.node
+            if self.now == commit_at:
+                self.steps.append(Commit())
+            if node.op == STOP_IF:
+                number = next(self.planner.check_numbers)
+                self.steps.append(Check(self.buffer_of[node.operands[0]], number))
+            elif node.op == "reshape":
+                self._hold(node.result, self.buffer_of[node.operands[0]])
+            elif node.op in handlers:
+                buffers = handlers[node.op](node, [self.buffer_of[x] for x in node.operands])
+                for value, buffer in zip(node.results, buffers, strict=True):
+                    self._hold(value, buffer)
+            else:
+                self._launch(task)
+        return [self.buffer_of[value] for value in self.function.results]
+
+    def deliver(self, buffer: int, destination: int) -> None:
+        """Have a result end up in a buffer that the body does not otherwise touch."""
+        buffer = self.draft.find(buffer)
+        if self._is_new(buffer) and buffer in self.writable and buffer not in self.draft.swapped:
+            self.draft.merge(buffer, destination)
+            self.writable.discard(destination)
+        elif buffer != destination and self.draft.buffers[buffer].type.size:
+            self.steps.append(Copy(buffer, destination))
+
+    def _is_new(self, buffer: int) -> bool:
+        return buffer >= self.first_new_buffer
+
+    def _hold(self, value: Value, buffer: int) -> None:
+        self.buffer_of[value] = buffer
+        if self._is_new(buffer):
+            self.writable.add(buffer)
+        until = self.last_read.get(value, -1)
+        self.needed_until[buffer] = max(until, self.needed_until.get(buffer, -1))
+
+    def _is_free(self, buffer: int) -> bool:
+        """Whether the current task may overwrite it."""
+        return buffer in self.writable and self.needed_until.get(buffer, -1) <= self.now
+
+    def _can_write_over(self, buffer: int, uses: Sequence[Use]) -> bool:
+        return self._is_free(buffer) and all(
+            use.may_overwrite(place)
+            for use in uses
+            for place, tensor in enumerate(use.tensors)
+            if place and self.buffer_of.get(tensor) == buffer
+        )
+
+    def _launch(self, task: _Task) -> None:
+        node = task.node
+        is_update = node.op in ("embed", "scatter")
+        target = self.buffer_of[node.operands[0]] if is_update else self.wishes.get(node.result)
+        if target is None or not self._can_write_over(target, task.uses):
+            canvas, target = target, self.draft.temporary(node.type)
+            if is_update and canvas is not None:
+                self.steps.append(Copy(canvas, target))
+        self._hold(node.result, target)
+        for use in task.uses:
+            if use.tensors[0] is not node.result:
+                self._hold(use.tensors[0], self.draft.temporary(use.tensors[0].type))
+            terms = tuple(self._chain(origin) if origin else () for origin in use.fused.origins)
+            origins = Origins(
+                terms, tuple(map(self._chain, use.fused.nodes)), use.fused.only_copies
+            )
+            self.steps.append(
+                DraftLaunch(use, tuple(map(self.buffer_of.get, use.tensors)), origins)
+            )
+
+    def _chain(self, node: Node) -> Chain:
+        return self.planner.numbers[node], *self.callers
+
+    def _inner(self, node: Node, body: Function, operands: Sequence[int]) -> _Body:
+        """The body of a call or of a branch, which takes over the buffers that are free."""
+        pairs = zip(node.results, body.results, strict=True)
+        wishes = {inner: self.wishes[outer] for outer, inner in pairs if outer in self.wishes}
+        writable = set(filter(self._is_free, [*operands, *wishes.values()]))
+        callers = self._chain(node) if node.op == "call" else self.callers
+        return _Body(self.planner, body, operands, writable, wishes, callers)
+
+    def _call(self, node: Node, operands: list[int]) -> list[int]:
+        body = self._inner(node, node.attributes["body"], operands)
+        results = body.run()
+        self.steps += body.steps
+        return results
+
+    def _branch(self, node: Node, operands: list[int]) -> list[int]:
+        sides, given = [], []
+        for function in node.bodies:
+            sides.append(self._inner(node, function, operands[1:]))
+            given.append(sides[-1].run())
+        results = []
+        for place, (value, *buffers) in enumerate(zip(node.results, *given, strict=True)):
+            # An operand that one side updates in place can hold the other side's result too.
+            elsewhere = {b for side in given for k, b in enumerate(side) if k != place}
+            kept = [b for b in buffers if b < sides[0].first_new_buffer and self._is_free(b)]
+            if kept and kept[0] not in elsewhere and not elsewhere & set(buffers):
+                results.append(kept[0])
+                for side, buffer in zip(sides, buffers, strict=True):
+                    side.steps += [Copy(buffer, kept[0])] if buffer != kept[0] else []
+            else:
+                results.append(self.draft.temporary(value.type))
+                for side, buffer in zip(sides, buffers, strict=True):
+                    side.deliver(buffer, results[-1])
+        self.steps.append(Branch(operands[0], tuple(sides[0].steps), tuple(sides[1].steps)))
+        return results
+
+    def _loop(self, node: Node, operands: list[int]) -> list[int]:
+        draft, function = self.draft, node.attributes["body"]
+        starts, sequences, fixed = scan_parts(node, operands)
+        count = len(starts)
+        carries = [draft.temporary(value.type) for value in node.results[:count]]
+        stacks = [draft.temporary(value.type) for value in node.results[count:]]
+        partners = [draft.temporary(value.type) for value in node.results[:count]]
+        items = [draft.new(Buffer(x.type, "row")) for x in scan_parts(node, function.parameters)[1]]
+        rows = [draft.new(Buffer(value.type, "row")) for value in function.results[count:]]
+        wishes = dict(zip(function.results, carries, strict=False))
+        arguments = [*carries, *items, *fixed]
+        body = _Body(self.planner, function, arguments, set(carries), wishes, self.callers)
+        results = body.run()
+
+        # A carry that was not updated in place takes turns with a partner.
+        swapped = []
+        for carry, partner, result in zip(carries, partners, results, strict=False):
+            if result != carry:
+                body.deliver(result, partner)
+                swapped.append((carry, partner))
+                draft.swapped.update((carry, partner))
+        for row, result in zip(rows, results[count:], strict=True):
+            body.deliver(result, row)
+        for place, (start, carry) in enumerate(zip(starts, carries, strict=True)):
+            if carry not in draft.swapped and self._is_free(start) and operands.count(start) == 1:
+                draft.merge(carry, start)
+                carries[place] = start
+            else:
+                self.steps.append(Copy(start, carry))
+        read, written = tuple(zip(items, sequences)), tuple(zip(rows, stacks))
+        length, is_reversed = node.attributes["length"], node.attributes["reverse"]
+        self.steps.append(
+            Repeat(length, is_reversed, read, written, tuple(swapped), tuple(body.steps))
+        )
+        return carries + stacks
+
+
+def make_plan(function: Function, registers: Registers, packs: bool | None = None) -> Plan:
+    """`packs` overrules the cost model on whether products' operands are packed."""
+    planner = _Planner(function, registers, packs)
+    draft, tasks = planner.draft, planner.tasks(function)
+    parameters = enumerate(function.parameters)
+    arguments = [draft.new(Buffer(value.type, "argument", place)) for place, value in parameters]
+
+    # An argument is overwritten whole only in the last moments of a call, when nothing can fail.
+    commit_at, seconds = len(tasks), 0.0
+    while function.writes and commit_at:
+        if (seconds := seconds + planner.seconds_at_risk(tasks[commit_at - 1])) > _LONGEST_COMMIT:
+            break
+        commit_at -= 1
+    late = {value for task in tasks[commit_at:] for value in task.node.results}
+    news = zip(function.writes, function.written.values(), strict=True)
+    wishes = {new: arguments[place] for place, new in news if new in late}
+
+    writable = {arguments[place] for place in function.writes}
+    body = _Body(planner, function, arguments, writable, wishes, ())
+    results = body.run(commit_at)
+    returned = len(results) - len(function.writes)
+    for place, value in enumerate(function.results):
+        if place < returned or results[place] != arguments[function.writes[place - returned]]:
+            body.deliver(results[place], new := draft.new(Buffer(value.type, "result", place)))
+            results[place] = new
+    return draft.finish(with_saves(draft, body.steps, registers), results, function.writes)

@@ -1,0 +1,1 @@
+"""Code that imports IREE's compiler. It runs only in a worker process."""

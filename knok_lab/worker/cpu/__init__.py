@@ -1,0 +1,1 @@
+"""The vector loops of a plan's kernels, and their machine code."""

@@ -1,0 +1,88 @@
+"""Products, convolutions, pools and column sums: a block of the output stays in registers."""
+
+from typing import Any
+
+from iree.compiler.dialects import arith
+
+from knok_lab.lowering.scalars import Scalar
+from knok_lab.schedule.indices import Loop
+from knok_lab.worker.cpu import memory
+from knok_lab.worker.cpu.emitter import Emitter, Point, Position
+from knok_lab.worker.cpu.grid import each_tile
+
+_MOST_UNROLLED_STEPS = 3
+_LONGEST_UNROLLED_EPILOGUE = 8  # instructions
+
+
+def _across(emitter: Emitter, first: Point) -> list[Point]:
+    """The vectors of one row of a block. The last moves back to end with the row."""
+    width, lanes = emitter.tiling.tile(emitter.lane), emitter.lanes
+    last = max(0, width - lanes)
+    return [first.moved(emitter.lane, min(column, last)) for column in range(0, width, lanes)]
+
+
+def _reduce(emitter: Emitter, points: list[Point]) -> list[Scalar]:
+    (reduction,) = emitter.formula.reductions
+    is_running = emitter.formula.terms[reduction].op == "cumsum"
+
+    def nest(loops: tuple[Loop, ...], points: list[Point], totals: list[Scalar]) -> list[Scalar]:
+        if not loops:
+            pairs = zip(totals, points, strict=True)
+            totals = [emitter.accumulate(reduction, total, point) for total, point in pairs]
+            if is_running:
+                _finish(emitter, points, totals)
+            return totals
+
+        def step(position: Position, totals: list[Scalar]) -> list[Scalar]:
+            return nest(loops[1:], [point.at(loops[0], position) for point in points], totals)
+
+        unrolled = _MOST_UNROLLED_STEPS if len(loops) == 1 else 1
+        return emitter.repeat(range(loops[0].length), totals, step, unrolled)
+
+    return nest(emitter.formula.reduced, points, [emitter.neutral(reduction)] * len(points))
+
+
+def _finish(emitter: Emitter, points: list[Point], totals: list[Scalar]) -> None:
+    for point, total in zip(points, totals, strict=True):
+        emitter.bind(emitter.formula.reductions[0], point, total)
+        emitter.store(point)
+
+
+def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], held: Any) -> None:
+    """Row by row, since a long epilogue would be slow to compile for the whole block."""
+    row, lanes, dtype = emitter.tiling.row, emitter.lanes, totals[0].dtype
+    assert row is not None
+    for place, total in enumerate(totals):
+        memory.store_run(total, held, emitter.number(place * lanes), lanes)
+    rows, first_row = emitter.tiling.tile(row), corner.positions[row][0]
+    width = len(totals) // rows * lanes
+
+    def finish_row(position: Position, _: list[Scalar]) -> list[Scalar]:
+        within = position[0]
+        start = arith.muli(within, emitter.number(width))
+        starts = (arith.addi(start, emitter.number(column)) for column in range(0, width, lanes))
+        vectors = [memory.load_spaced(held, dtype, start, 1, lanes, lanes) for start in starts]
+        place = within if first_row is None else arith.addi(first_row, within)
+        _finish(emitter, _across(emitter, corner.at(row, (place, 0))), vectors)
+        return []
+
+    emitter.repeat(range(rows), [], finish_row)
+
+
+def write_blocks(emitter: Emitter) -> None:
+    formula, tiling = emitter.formula, emitter.tiling
+    reduction, rows = formula.terms[formula.reductions[0]], tiling.tile(tiling.row)
+    held = None
+    if rows > 1 and formula.cost([formula.result]) > _LONGEST_UNROLLED_EPILOGUE:
+        held = memory.scratch(reduction.dtype, rows * (tiling.tile(tiling.lane) + tiling.lanes))
+
+    def write_block(corner: Point) -> None:
+        points = [p for row in range(rows) for p in _across(emitter, corner.moved(tiling.row, row))]
+        totals = _reduce(emitter, points)
+        if held is not None:
+            _finish_in_a_loop(emitter, corner, totals, held)
+        elif reduction.op != "cumsum":
+            _finish(emitter, points, totals)
+
+    # The rows go innermost, so that one strip of the right operand serves them all.
+    each_tile(emitter, sorted(tiling.axes, key=lambda axis: axis.loop == tiling.row), write_block)

@@ -1,0 +1,254 @@
+"""Turns a formula's terms into scalar and vector ops. One loop runs along the vectors' lanes."""
+
+import contextlib
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from iree.compiler import ir
+from iree.compiler.dialects import arith, scf
+
+from knok_lab.ir.types import DType, boolean, i64, u16
+from knok_lab.lowering.scalars import Scalar, fma, literal, rounded_product, select
+from knok_lab.schedule.formulas import REDUCTIONS, Access, Term
+from knok_lab.schedule.indices import Index, Loop
+from knok_lab.schedule.plan import Kernel
+from knok_lab.worker.cpu import memory
+from knok_lab.worker.cpu.functions import cpu_rules
+
+# Where a loop stands: an index value or None, and a constant to add to it.
+Position = tuple[Any, int]
+START: Position = None, 0
+
+
+@dataclass(frozen=True)
+class Point:
+    """Where one vector lies. Its first `count` lanes are within the lane loop."""
+
+    positions: Mapping[Loop, Position]
+    count: int = 1
+    tile: Any = None  # the number of the lane loop's tile, if there are several
+
+    def at(self, loop: Loop, position: Position) -> Point:
+        return replace(self, positions={**self.positions, loop: position})
+
+    def moved(self, loop: Loop | None, by: int) -> Point:
+        if loop is None:
+            return self
+        value, offset = self.positions[loop]
+        return self.at(loop, (value, offset + by))
+
+
+class Emitter:
+    """`buffers` are the kernel's memrefs, and `locations` those of its terms."""
+
+    def __init__(
+        self, kernel: Kernel, buffers: Sequence[Any], locations: Sequence[Any], has_fma: bool
+    ) -> None:
+        self.formula, self.tiling = kernel.formula, kernel.tiling
+        self.lane, self.lanes = kernel.tiling.lane, kernel.tiling.lanes
+        self.buffers, self.locations = buffers, locations
+        self._has_fma, self._rules = has_fma, cpu_rules()
+        self._adds = any(t.op in ("add", "subtract", "sum", "cumsum") for t in self.formula.terms)
+        self._known: ChainMap[Any, Any] = ChainMap()
+
+    @contextlib.contextmanager
+    def inside(self, block: Any) -> Iterator[None]:
+        """What is made in a block is not known after it."""
+        self._known = self._known.new_child()
+        with ir.InsertionPoint(block):
+            yield
+        self._known = self._known.parents
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+    def number(self, value: int) -> Any:
+        return self._once(("number", value), lambda: arith.constant(ir.IndexType.get(), value))
+
+    def repeat(
+        self,
+        span: range,
+        carried: list[Scalar],
+        body: Callable[[Position, list[Scalar]], list[Scalar]],
+        most_unrolled: int = 1,
+    ) -> list[Scalar]:
+        """A loop whose `body` gives the next values of what is `carried`."""
+        if len(span) <= most_unrolled:
+            for place in span:
+                carried = body((None, place), carried)
+            return carried
+
+        def typed(values: Any) -> list[Scalar]:
+            return [Scalar(new, old.dtype) for new, old in zip(values, carried, strict=True)]
+
+        bounds = map(self.number, (span.start, span.stop, span.step))
+        op = scf.ForOp(*bounds, [x.value for x in carried])
+        with self.inside(op.body):
+            results = body((op.induction_variable, 0), typed(op.inner_iter_args))
+            scf.yield_([x.value for x in results])
+        return typed(op.results)
+
+    def _sum(self, parts: tuple[tuple[Any, int], ...], offset: int = 0) -> Any:
+        """`offset` plus each index value times its factor."""
+
+        def make() -> Any:
+            if not parts:
+                return self.number(offset)
+            if offset:
+                return arith.addi(self._sum(parts), self.number(offset))
+            value, factor = parts[-1]
+            last = value if factor == 1 else arith.muli(value, self.number(factor))
+            return arith.addi(self._sum(parts[:-1]), last) if parts[1:] else last
+
+        return self._once((parts, offset), make)
+
+    def position(self, index: Index, point: Point, *more: tuple[Any, int]) -> Any:
+        """That of the first lane."""
+        places = [(point.positions[loop], step) for loop, step in index.steps]
+        moving = [(value, step) for (value, _), step in places if value is not None]
+        offset = index.offset + sum(constant * step for (_, constant), step in places)
+        return self._sum((*moving, *more), offset)
+
+    def address(self, access: Access, point: Point, lane: int = 0) -> Any:
+        index, more = access.position.shifted(lane * access.position.step(self.lane)), []
+        if access.row is not None:
+            row = self.value(access.row, point)
+            key = "row", row.value, lane if row.lanes > 1 else 0
+            more.append((self._once(key, lambda: row.lane(lane).index), access.row_stride))
+        if access.panel_size and self.lane:
+            point = point.at(self.lane, (None, point.positions[self.lane][1]))
+            more.append((point.tile, access.panel_size))
+        return self.position(index, point, *more)
+
+    def _follows_data(self, access: Access) -> bool:
+        return access.row is not None and self.lane in self.formula.dependence[access.row]
+
+    def _load(self, access: Access, dtype: DType, point: Point) -> Scalar:
+        buffer, step = self.buffers[access.buffer], access.position.step(self.lane)
+        count = point.count if step or self._follows_data(access) else 1
+        if count > 1 and (self._follows_data(access) or abs(step) > memory.LONGEST_SKIP):
+            positions = [self.address(access, point, lane) for lane in range(count)]
+            return memory.load_each(buffer, dtype, positions, self.lanes)
+        start = self.address(access, point, count - 1 if step < 0 else 0)
+        return memory.load_spaced(buffer, dtype, start, step or 1, count, self.lanes)
+
+    def store(self, point: Point) -> None:
+        """Write the formula's result."""
+        access, result = self.formula.store, self.value(self.formula.result, point)
+        step = access.position.step(self.lane)
+        count = point.count if step else 1
+        with self.locations[self.formula.result]:
+            if step == 1:
+                memory.store_run(result, self.buffers[0], self.address(access, point), count)
+            else:
+                positions = [self.address(access, point, lane) for lane in range(count)]
+                memory.store_each(result, self.buffers[0], positions)
+
+    def _key(self, number: int, point: Point) -> Any:
+        loops = self.formula.dependence[number]
+        count = point.count if self.lane in loops else 1
+        return number, count, *(point.positions[loop] for loop in sorted(loops))
+
+    def bind(self, number: int, point: Point, value: Scalar) -> None:
+        """Say what a term's value is, as one must for a reduction."""
+        self._known[self._key(number, point)] = value
+
+    def value(self, number: int, point: Point) -> Scalar:
+        key = self._key(number, point)
+        if key not in self._known:
+            term, operands = self.formula.terms[number], []
+            for operand in term.operands:
+                operands.append(self.value(operand, point))
+            with self.locations[number]:
+                self._known[key] = self._make(term, operands, point)
+        value: Scalar = self._known[key]
+        return value
+
+    def hoist(self, numbers: Sequence[int], point: Point) -> None:
+        """Compute now the parts of these terms that the loops to come do not change."""
+        fixed, ready = set(point.positions) - {self.lane}, set()
+        for number in self.formula.behind(numbers):
+            term = self.formula.terms[number]
+            if not self.formula.dependence[number] <= fixed:
+                continue
+            if self._key(number, point) in self._known or (
+                term.op not in REDUCTIONS and ready.issuperset(term.operands)
+            ):
+                self.value(number, point)
+                ready.add(number)
+
+    def _make(self, term: Term, operands: list[Scalar], point: Point) -> Scalar:
+        dtype = term.dtype
+        if term.op == "load":
+            return self._load(term.detail, dtype, point)
+        if term.op == "constant" and dtype.is_half:
+            return literal(np.array(term.detail, dtype.dtype).view(np.uint16), u16)
+        if term.op == "constant":
+            return literal(term.detail, dtype)
+        if term.op == "position":
+            return self._positions(term.detail, point)
+        if term.op == "convert":
+            (x,), source = operands, self.formula.terms[term.operands[0]].dtype
+            x = x.cast(arith.bitcast, source) if source.is_half else x
+            result = self._rules["convert"](x, dtype)
+            return result.cast(arith.bitcast, u16) if dtype.is_half else result
+        # Fused into one instruction, a * a - b * b would not be 0 when a equals b.
+        if term.op == "multiply" and dtype.kind == "float" and self._adds and self._has_fma:
+            return rounded_product(*operands)
+        return self._rules[term.op](*operands)
+
+    def _positions(self, index: Index, point: Point) -> Scalar:
+        first = Scalar(
+            arith.index_cast(ir.IntegerType.get_signless(64), self.position(index, point)), i64
+        )
+        if not (step := index.step(self.lane)) or self.lanes == 1:
+            return first
+        return first + Scalar(_vector_constant(np.arange(self.lanes, dtype=np.int64) * step), i64)
+
+    def neutral(self, reduction: int) -> Scalar:
+        """A vector from which the reduction can start."""
+        op, dtype = self.formula.terms[reduction][:2]
+        least, most = dtype.limits
+        start = {"sum": 0, "cumsum": -0.0, "prod": 1, "max": least, "min": most}[op]
+        with self.locations[reduction]:
+            return literal(start, dtype, self.lanes)
+
+    def accumulate(self, reduction: int, total: Scalar, point: Point) -> Scalar:
+        """`total` with the reduction's term at `point` taken in."""
+        op, dtype, (number,), _ = self.formula.terms[reduction]
+        term = self.formula.terms[number]
+        if op == "sum" and term.op == "multiply" and dtype.kind == "float" and self._has_fma:
+            factors = [self.value(factor, point) for factor in term.operands]
+            with self.locations[reduction]:
+                left, right = (self._spread(factor) for factor in factors)
+                return fma(left, right, total)
+        return self.combine(reduction, total, self.value(number, point))
+
+    def _spread(self, x: Scalar) -> Scalar:
+        spread: Scalar = self._once(("spread", x.value), lambda: x.spread(self.lanes))
+        return spread
+
+    def combine(self, reduction: int, total: Scalar, new: Scalar) -> Scalar:
+        op, dtype = self.formula.terms[reduction][:2]
+        with self.locations[reduction]:
+            if op not in ("max", "min"):
+                return total * new if op == "prod" else total + new
+            if dtype is boolean:
+                return total | new if op == "max" else total & new
+            if dtype.kind != "float":
+                return total.maximum(new) if op == "max" else total.minimum(new)
+            # Half the instructions of `maximum`, which also tells the two zeros apart.
+            keeps = (operator.gt if op == "max" else operator.lt)(total, new)
+            is_nan = arith.cmpf(arith.CmpFPredicate.UNO, total.value, total.value)
+            return select(Scalar(is_nan, boolean), total, select(keeps, total, new))
+
+
+def _vector_constant(array: Any) -> Any:
+    type = ir.VectorType.get([len(array)], ir.IntegerType.get_signless(64))
+    return arith.constant(type, ir.DenseElementsAttr.get(array, type=type))

@@ -1,0 +1,72 @@
+"""One kernel of a plan, as an executable of IREE's."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import func, hal
+
+from knok_lab.lowering.old_x86 import replace_library_calls
+from knok_lab.lowering.walking import within
+from knok_lab.schedule.plan import Kernel
+from knok_lab.worker.cpu import memory
+from knok_lab.worker.cpu.blocks import write_blocks
+from knok_lab.worker.cpu.elements import write_elements, write_transposed
+from knok_lab.worker.cpu.emitter import Emitter
+from knok_lab.worker.cpu.rows import write_rows
+
+_WRITERS = {
+    "elements": write_elements,
+    "transposed": write_transposed,
+    "blocks": write_blocks,
+    "rows": write_rows,
+}
+
+# The loops are written out already, so IREE is asked for none of its own tiling.
+_EMPTY_KERNEL = """
+hal.executable.source public @{name} {{
+  hal.executable.export public @{name} ordinal(0) layout({layout})
+      count(%device: !hal.device) -> (index, index, index) {{
+    %workgroups = arith.constant {workgroups} : index
+    %one = arith.constant 1 : index
+    hal.return %workgroups, %one, %one : index, index, index
+  }}
+  builtin.module {{
+    func.func @{name}() attributes {{
+      translation_info = #iree_codegen.translation_info<pipeline = #iree_codegen.no_pipeline>
+    }} {{ return }}
+  }}
+}}"""
+
+
+def _layout(reads: int) -> str:
+    """The buffers that are read come first, as IREE puts operands before results."""
+    bindings = ["#hal.pipeline.binding<storage_buffer, ReadOnly>"] * reads
+    bindings.append("#hal.pipeline.binding<storage_buffer>")
+    return f"#hal.pipeline.layout<bindings = [{', '.join(bindings)}]>"
+
+
+def add_kernel(
+    module: Any, name: str, kernel: Kernel, features: Collection[str], locations: Sequence[Any]
+) -> None:
+    """`locations` are those of its terms. All else gets the current one."""
+    layout, count = _layout(len(kernel.buffers) - 1), len(kernel.buffers)
+    text = _EMPTY_KERNEL.format(name=name, layout=layout, workgroups=kernel.tiling.workgroups)
+    parsed = ir.Module.parse(text)
+    module.body.append(source := parsed.body.operations[0])
+    for op in (source, *within(source)):
+        op.location = ir.Location.current
+    (function,) = (op for op in within(source) if op.name == func.FuncOp.OPERATION_NAME)
+    with ir.InsertionPoint.at_block_terminator(function.regions[0].blocks[0]):
+        buffers = [
+            hal.interface_binding_subspan(
+                memory.buffer_type(type.dtype, type.size),
+                ir.Attribute.parse(layout),
+                (place - 1) % count,
+                [],
+            )
+            for place, type in enumerate(kernel.buffers)
+        ]
+        has_fma = "fma" in features or "sse2" not in features
+        _WRITERS[kernel.tiling.strategy](Emitter(kernel, buffers, locations, has_fma))
+    replace_library_calls(lambda: within(function), features)

@@ -1,0 +1,217 @@
+"""A whole plan as a module for IREE's own runtime, which the stages show and `export` writes.
+
+Its kernels are those that a native call runs. Its host function does what the plan's steps do, on
+tensors: each buffer is a flat tensor, and a step that writes one makes a new one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import arith, flow, func, scf
+
+from knok_lab.ir.options import Options
+from knok_lab.ir.types import TensorType, i32
+from knok_lab.lowering import control
+from knok_lab.lowering.module import NO_FAULT, fit_to_arrays
+from knok_lab.lowering.scalars import literal
+from knok_lab.lowering.tensors import opaque, tensor_type
+from knok_lab.schedule.plan import (
+    Branch,
+    Chain,
+    Check,
+    Copy,
+    Launch,
+    Plan,
+    PlannedFunction,
+    Repeat,
+    Step,
+    symbol_of,
+    walk,
+)
+from knok_lab.worker.emit.kernels import add_kernel
+
+_STATUS = -1  # in place of a buffer's number: the first range check that failed
+
+
+def _location(chain: Chain) -> Any:
+    node, *callers = (ir.Location.file("node", number, 0) for number in chain)
+    return ir.Location.callsite(node, callers) if callers else node
+
+
+def _index(value: int) -> Any:
+    return arith.constant(ir.IndexType.get(), value)
+
+
+def _flat(type: TensorType) -> Any:
+    return tensor_type(TensorType(type.dtype, (type.size,)))
+
+
+def _reshaped(value: Any, type: Any) -> Any:
+    return value if value.type == type else flow.tensor_reshape(type, value, [], [])
+
+
+def _part(whole: Any, start: Any, size: int) -> Any:
+    if whole.type.shape == [size]:
+        return whole
+    type = ir.RankedTensorType.get([size], whole.type.element_type)
+    return flow.tensor_slice(type, whole, [], [start], [_index(size)], [])
+
+
+def _with_part(whole: Any, start: Any, part: Any) -> Any:
+    return part if whole.type == part.type else flow.tensor_update(whole, [], [start], part, [])
+
+
+def _changed(steps: Sequence[Step]) -> list[int]:
+    """The buffers that these steps write."""
+    changed = []
+    for step, _ in walk(steps):
+        match step:
+            case Launch(buffers=(target, *_)) | Copy(target=target):
+                changed.append(target)
+            case Check():
+                changed.append(_STATUS)
+            case Repeat(written=written, swapped=swapped):
+                changed += [buffer for pair in written + swapped for buffer in pair]
+    return list(dict.fromkeys(changed))
+
+
+class _Host:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.buffers = plan, plan.schedule.buffers
+        self.tensors: dict[int, Any] = {}
+        self.launches = enumerate(plan.origins, 1)
+
+    def _tensor(self, buffer: int) -> Any:
+        if buffer not in self.tensors:
+            self.tensors[buffer] = flow.tensor_alloca(_flat(self.buffers[buffer].type), [])
+        return self.tensors[buffer]
+
+    def _is_filled(self, buffer: int) -> bool:
+        return buffer == _STATUS or self.buffers[buffer].type.size > 0
+
+    def _truth(self, buffer: int) -> Any:
+        return flow.tensor_load(self.tensors[buffer], [], [_index(0)])
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            match step:
+                case Launch():
+                    self._launch(step)
+                case Copy(source, target) if self._is_filled(source):
+                    self.tensors[target] = flow.tensor_clone(self.tensors[source], [])
+                case Check(flag, number):
+                    status, fine = self.tensors[_STATUS], literal(NO_FAULT, i32).value
+                    now = arith.select(self._truth(flag), literal(number, i32).value, fine)
+                    is_first = arith.cmpi(arith.CmpIPredicate.eq, status, fine)
+                    self.tensors[_STATUS] = arith.select(is_first, now, status)
+                case Branch():
+                    self._branch(step)
+                case Repeat():
+                    self._loop(step)
+
+    def _launch(self, launch: Launch) -> None:
+        kernel, (number, origins) = self.plan.kernels[launch.kernel], next(self.launches)
+        with ir.Location.file("node", origins.nodes[0][0], number):
+            places = zip(launch.buffers, launch.starts, kernel.buffers, strict=True)
+            (target, start, type), *reads = places
+            operands = [_part(self.tensors[b], _index(at), t.size) for b, at, t in reads]
+            tied = [-1]
+            if kernel.writes_part:
+                old = _part(self._tensor(target), _index(start), type.size)
+                operands, tied = [*operands, old], [len(operands)]
+            name = symbol_of(launch.kernel)
+            new = flow.dispatch(
+                [_flat(type)],
+                [],
+                ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
+                operands,
+                [],
+                [],
+                tied_operands=[ir.IntegerAttr.get(ir.IndexType.get(), k) for k in tied],
+            )
+            is_whole = type.size == self.buffers[target].type.size
+            self.tensors[target] = (
+                new if is_whole else _with_part(self._tensor(target), _index(start), new)
+            )
+
+    def _crossing(self, buffers: Sequence[int]) -> list[Any]:
+        return [
+            self.tensors[b] if b == _STATUS else control.settled(self._tensor(b)) for b in buffers
+        ]
+
+    def _branch(self, branch: Branch) -> None:
+        changed = list(filter(self._is_filled, _changed([branch])))
+        types = [self._tensor(buffer).type for buffer in changed]
+        op, before = scf.IfOp(self._truth(branch.condition), types, has_else=True), self.tensors
+        for block, steps in ((op.then_block, branch.if_true), (op.else_block, branch.if_false)):
+            self.tensors = dict(before)
+            with ir.InsertionPoint(block):
+                self.run(steps)
+                scf.yield_(self._crossing(changed))
+        self.tensors = before | dict(zip(changed, op.results, strict=True))
+
+    def _loop(self, loop: Repeat) -> None:
+        # What the body writes before it reads need not go from one step to the next.
+        wholes = {buffer for _, buffer in loop.written} | {b for pair in loop.swapped for b in pair}
+        carried = [b for b in _changed([loop]) if b in self.tensors or b in wholes]
+        carried = list(filter(self._is_filled, carried))
+        op = scf.ForOp(_index(0), _index(loop.length), _index(1), self._crossing(carried))
+        before = self.tensors
+        self.tensors = before | dict(zip(carried, op.inner_iter_args, strict=True))
+        with ir.InsertionPoint(op.body):
+            step = op.induction_variable
+            step = arith.subi(_index(loop.length - 1), step) if loop.is_reversed else step
+            for row, whole in loop.read:
+                if size := self.buffers[row].type.size:
+                    start = arith.muli(step, _index(size))
+                    self.tensors[row] = _part(self._tensor(whole), start, size)
+            self.run(loop.body)
+            for row, whole in loop.written:
+                if size := self.buffers[row].type.size:
+                    start, unshared = arith.muli(step, _index(size)), opaque(self._tensor(whole))
+                    self.tensors[whole] = _with_part(unshared, start, self.tensors[row])
+            for first, second in (pair for pair in loop.swapped if self._is_filled(pair[0])):
+                self.tensors[first], self.tensors[second] = map(self.tensors.get, (second, first))
+            scf.yield_(self._crossing(carried))
+        self.tensors = before | dict(zip(carried, op.results, strict=True))
+
+    def define(self, name: str) -> None:
+        """With the signature that `lowering/module.py` gives the same graph."""
+        schedule = self.plan.schedule
+        arguments = [n for n, buffer in enumerate(self.buffers) if buffer.role == "argument"]
+        arguments = list(filter(self._is_filled, arguments))
+        results = list(filter(self._is_filled, schedule.results))
+        inputs, outputs = (
+            [tensor_type(self.buffers[b].type) for b in x] for x in (arguments, results)
+        )
+        reports = any(isinstance(step, Check) for step, _ in walk(schedule.steps))
+        if reports:
+            outputs.append(tensor_type(TensorType(i32, ())))
+        op = func.FuncOp(name, (inputs, outputs))
+        with ir.InsertionPoint(block := op.add_entry_block()):
+            for buffer, value in zip(arguments, block.arguments, strict=True):
+                flat = _reshaped(value, _flat(self.buffers[buffer].type))
+                is_written = buffer in schedule.writes
+                self.tensors[buffer] = flow.tensor_clone(flat, []) if is_written else flat
+            self.tensors[_STATUS] = literal(NO_FAULT, i32).value
+            self.run(schedule.steps)
+            values = [_reshaped(self.tensors[b], t) for b, t in zip(results, outputs, strict=False)]
+            if reports:
+                values.append(flow.tensor_splat(outputs[-1], self.tensors[_STATUS], []))
+            func.return_(values)
+
+
+def build_plan_module(source: PlannedFunction, options: Options) -> Any:
+    plan, module = source.plan, ir.Module.create()
+    module.operation.attributes["sym_name"] = ir.StringAttr.get("knok")
+    fit_to_arrays(module, options)
+    for number, kernel in enumerate(plan.kernels):
+        origins = plan.origins[first := plan.first_launches[number]]
+        with ir.Location.file("node", origins.nodes[0][0], first + 1) as whole:
+            locations = [_location(chain) if chain else whole for chain in origins.terms]
+            add_kernel(module, symbol_of(number), kernel, source.features, locations)
+    with ir.InsertionPoint(module.body):
+        _Host(plan).define(source.name)
+    module.operation.verify()
+    return module
