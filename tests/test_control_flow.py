@@ -119,14 +119,14 @@ def test_each_step_waits_for_the_one_before():
     assert "stream.timepoint.await" in step
 
 
-@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+@mock.patch("knok_lab.compiler.program.repays_threads", lambda function: True)
 def test_a_long_loop_on_the_thread_pool():
     xs, w = normal(3000, 4), normal(4, 4) / 4
     gradient = kl.grad(graph_for(lambda xs, w: rnn(xs, w)[1].mean(), xs, w), 1)
     kl.assert_close(gradient(xs, w), gradient.reference(xs, w), atol=1e-5)
 
 
-@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+@mock.patch("knok_lab.compiler.program.repays_threads", lambda function: True)
 def test_a_branch_may_pass_on_a_tensor_that_is_also_a_result():
     def function(flag, x):
         y = x + 1

@@ -5,7 +5,7 @@ import sys
 import cases
 import numpy as np
 import pytest
-from helpers import graph_for, needs_vulkan, run
+from helpers import graph_for, needs_vulkan, run, run_on_irees_runtime
 
 import knok_lab as kl
 from knok_lab.compiler.targets import find_target
@@ -51,6 +51,7 @@ def test_every_path_matches_the_independent_expectation(family, dtype):
         "reference": graph.reference(*arrays),
         "optimized": graph.optimize().reference(*arrays),
         "compiled": graph(*arrays),
+        "on IREE's runtime": run_on_irees_runtime(*graph.with_inputs(arrays, {})),
     }
     assert [array.tobytes() for array in arrays] == originals
     found = failures(members, dtype, inputs, paths)

@@ -33,7 +33,8 @@ def require_agreement(source, target, generator, choices=None):
     assert not instance.program.compilation.unfused, "it took a second compile"
     if instance.has_plan:
         theirs, expected = run_on_irees_runtime(instance, arguments), instance.reference(arguments)
-        assert not any(x.any() for x in judge(instance.flat, arguments, expected, theirs).wrong)
+        verdict = judge(instance.flat, arguments, expected, theirs)
+        assert not any(x.any() for x in verdict.wrong), "on IREE's runtime"
     assert [array.tobytes() for array in arguments] == before
     return instance
 

@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import func, hal
+from iree.compiler.dialects import func, hal, memref
 
+from knok_lab.lowering.editing import replace_op
 from knok_lab.lowering.old_x86 import replace_library_calls
 from knok_lab.lowering.walking import within
 from knok_lab.schedule.plan import Kernel
@@ -46,6 +47,23 @@ def _layout(reads: int) -> str:
     return f"#hal.pipeline.layout<bindings = [{', '.join(bindings)}]>"
 
 
+def _move_tables_to_memory(function: Any) -> None:
+    """A function such as `sin` looks numbers up in a constant tensor, and a kernel has no tensors."""
+    names: dict[Any, str] = {}
+    for lookup in [op for op in within(function) if op.name == "tensor.extract"]:
+        table, index = lookup.operands
+        values = table.owner.attributes["value"]
+        type = ir.MemRefType.get(table.type.shape, table.type.element_type)
+        if values not in names:
+            names[values] = f"table_{len(names)}"
+            with ir.InsertionPoint(function):
+                memref.GlobalOp(
+                    names[values], type, sym_visibility="private", initial_value=values, constant=True
+                )
+        with ir.InsertionPoint(lookup), lookup.location:
+            replace_op(lookup, memref.load(memref.get_global(type, names[values]), [index]))
+
+
 def add_kernel(
     module: Any, name: str, kernel: Kernel, features: Collection[str], locations: Sequence[Any]
 ) -> None:
@@ -69,4 +87,5 @@ def add_kernel(
         ]
         has_fma = "fma" in features or "sse2" not in features
         _WRITERS[kernel.tiling.strategy](Emitter(kernel, buffers, locations, has_fma))
+    _move_tables_to_memory(function)
     replace_library_calls(lambda: within(function), features)

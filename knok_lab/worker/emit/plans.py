@@ -21,6 +21,7 @@ from knok_lab.schedule.plan import (
     Chain,
     Check,
     Copy,
+    Kernel,
     Launch,
     Plan,
     PlannedFunction,
@@ -60,6 +61,14 @@ def _part(whole: Any, start: Any, size: int) -> Any:
 
 def _with_part(whole: Any, start: Any, part: Any) -> Any:
     return part if whole.type == part.type else flow.tensor_update(whole, [], [start], part, [])
+
+
+def _is_fill(kernel: Kernel) -> bool:
+    """IREE merges the results of such a kernel, even those that are then updated in two ways.
+
+    It does not if each is written over a tensor of its own.
+    """
+    return len(kernel.buffers) == 1
 
 
 def _changed(steps: Sequence[Step]) -> list[int]:
@@ -117,7 +126,7 @@ class _Host:
             (target, start, type), *reads = places
             operands = [_part(self.tensors[b], _index(at), t.size) for b, at, t in reads]
             tied = [-1]
-            if kernel.writes_part:
+            if kernel.writes_part or _is_fill(kernel):
                 old = _part(self._tensor(target), _index(start), type.size)
                 operands, tied = [*operands, old], [len(operands)]
             name = symbol_of(launch.kernel)
@@ -128,7 +137,7 @@ class _Host:
                 operands,
                 [],
                 [],
-                tied_operands=[ir.IntegerAttr.get(ir.IndexType.get(), k) for k in tied],
+                tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), k) for k in tied]),
             )
             is_whole = type.size == self.buffers[target].type.size
             self.tensors[target] = (
