@@ -1,5 +1,7 @@
 import inspect
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -79,3 +81,18 @@ def numbers_of_every_size(dtype):
     ordinary = [generator.uniform(-reach, reach, 2000) for reach in (1, 8, 100, 700)]
     near = [1 + generator.normal(size=500) * 1e-4, np.arange(1, 500) * np.pi / 2]
     return np.concatenate([sizes, -sizes, *ordinary, *near, [1e-30, 1e6, 1e10]]).astype(dtype)
+
+
+_SCRIPT_START = """
+import gc, os, signal, threading, time
+import numpy as np
+import knok_lab as kl
+from knok_lab import InOut, f32
+"""
+
+
+def run_script(code):
+    """In a process of its own. Gives what it printed."""
+    done = subprocess.run([sys.executable, "-c", _SCRIPT_START + code], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()

@@ -3,13 +3,11 @@
 import copy
 import itertools
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import LAYOUTS, graph_for, needs_vulkan, normal
+from helpers import LAYOUTS, graph_for, needs_vulkan, normal, run_script
 
 import knok_lab as kl
 from knok_lab import InOut, f32
@@ -39,21 +37,10 @@ def test_captured_arrays_that_must_be_copied():
         kl.assert_close(scaled, w * w[0])
 
 
-START = """
-import gc, os, signal, threading, time
-import numpy as np
-import knok_lab as kl
-from knok_lab import InOut, f32
-"""
-
-
-def run_script(code):
-    done = subprocess.run([sys.executable, "-c", START + code], capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode()
-
-
-def test_an_interrupted_run_keeps_its_arrays_until_it_ends():
+def test_an_interrupted_run_on_irees_runtime_keeps_its_arrays_until_it_ends():
     run_script("""
+from knok_lab.runtime.instance import Instance
+Instance.has_plan = False
 @kl.graph
 def slow(x: f32[4_000_000], y: f32[4_000_000]):
     return kl.fori_loop(0, 60, lambda i, total: kl.sin(total + x) * y, x)

@@ -17,7 +17,7 @@ from knok_lab.analysis.comparison import agree, distance, wide
 from knok_lab.analysis.trials import trials, without_subnormals
 from knok_lab.ir.errors import RangeError
 from knok_lab.ir.nodes import Function, Node, Value
-from knok_lab.ir.types import Array, DType, f16
+from knok_lab.ir.types import Array, DType
 from knok_lab.primitives.evaluator import evaluate
 
 _MARGIN = 2
@@ -26,7 +26,7 @@ _MARGIN = 2
 def _last_place(expected: Array, dtype: DType) -> Array:
     if dtype.kind != "float":
         return np.zeros((), np.float64)
-    floor = float(np.finfo(np.float16).smallest_subnormal) if dtype is f16 else 0
+    floor = float(np.spacing(dtype.dtype.type(0)))  # the smallest subnormal number
     sizes = np.nan_to_num(np.abs(wide(expected)), posinf=0)
     return np.asarray(sizes * (dtype.eps if dtype.is_half else 4 * dtype.eps) + floor)
 
@@ -129,8 +129,12 @@ def judge(
     expected: Sequence[Array],
     actual: Sequence[Array],
     deadline: float = math.inf,
+    may_flush: bool = True,
 ) -> Verdict:
-    """Trials run only while some element is unexplained, so most graphs need one or two."""
+    """Trials run only while some element is unexplained, so most graphs need one or two.
+
+    `may_flush` says whether `actual` comes from a runtime that counts subnormal floats as zero.
+    """
     verdict = Verdict()
     for value, got, wanted in zip(function.results, actual, expected, strict=True):
         comparison = Comparison(value, got, wanted)
@@ -139,7 +143,7 @@ def judge(
             comparison = Search(value, got, wanted, node, scores)
         verdict.comparisons.append(comparison)
     watched = function.returning([v for each in verdict.comparisons for v in each.watched])
-    for trial in trials():
+    for trial in trials(may_flush):
         if verdict.passed:
             break
         try:

@@ -54,6 +54,9 @@ def _nudged(
         size = scale * compute(*map(np.abs, operands)) + scale * steps * np.abs(result)
     else:
         size = _NUDGES.get(node.op, terms) * dtype.working.eps * np.abs(result)
+    if node.op in (*TRANSCENDENTALS, *_SUMS):  # a subnormal result has fewer digits
+        least = np.finfo(dtype.working.dtype).smallest_subnormal
+        size = np.where(result == 0, size, np.maximum(size, 2 * math.sqrt(terms) * least))
     nudge = np.where(np.isfinite(size), size, 0) * (strength * _noise(result.shape, generator))
     return np.asarray(np.where(nudge == 0, result, result + nudge), dtype.dtype)
 
@@ -99,11 +102,11 @@ def without_residues(node: Node, operands: list[Array]) -> Array:
     return np.where(is_residue, np.zeros((), result.dtype), result)
 
 
-def trials() -> Iterator[Apply]:
+def trials(may_flush: bool) -> Iterator[Apply]:
     """Trials come in mirrored pairs, so a value on the edge of a step is pushed over it."""
     for number in range(_FULL_TRIALS):
         yield partial(_nudged, np.random.default_rng(number // 2), (-1) ** number)
-        if number == 1:
+        if number == 1 and may_flush:
             yield without_subnormals
     # In 16 bits, a full nudge flips many roundings, which can carry a later value off its edge.
     for number in range(_GENTLE_TRIALS):

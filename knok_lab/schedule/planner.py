@@ -261,6 +261,8 @@ def make_plan(function: Function, registers: Registers, packs: bool | None = Non
     writable = {arguments[place] for place in function.writes}
     body = _Body(planner, function, arguments, writable, wishes, ())
     results = body.run(commit_at)
+    if function.writes and commit_at == len(tasks):
+        body.steps.append(Commit())
     returned = len(results) - len(function.writes)
     for place, value in enumerate(function.results):
         if place < returned or results[place] != arguments[function.writes[place - returned]]:

@@ -87,8 +87,8 @@ class NativeExecutable:
         self, arguments: Sequence[Any], arrays: Sequence[Array], times: Array | None
     ) -> tuple[Array, ...]:
         """Arrays that are strided are copied, and so are those that overlap a written one."""
-        usable = []
-        for place, array in enumerate(map(np.asarray, arrays)):
+        arrays, usable = list(map(np.asarray, arrays)), []
+        for place, array in enumerate(arrays):
             is_written = place in self._writes
             others = (arrays[k] for k in self._writes if k != place)
             is_apart = not any(np.may_share_memory(array, other) for other in others)

@@ -18,16 +18,21 @@ def now() -> int:
     return time[0]
 
 
+def check_signals(call: Call) -> None:
+    """If a signal's handler raises, its exception stays set, and the call is interrupted."""
+    acquire_gil(call.thread_state)
+    call.is_interrupted = _run_signal_handlers() & C_INT
+    release_gil()
+    call.next_signal_check = now() + _BETWEEN_SIGNAL_CHECKS
+
+
 def should_stop(call: Call, nanoseconds: int) -> int:
-    """Count some work as done. If a signal's handler has raised, its exception is now set."""
+    """Count some work as done, and look for signals when that is due."""
     call.unchecked_nanoseconds += nanoseconds
     if call.unchecked_nanoseconds > _WORK_BETWEEN_CLOCKS:
         call.unchecked_nanoseconds = 0
         if not call.next_signal_check:
             call.next_signal_check = now() + _BETWEEN_SIGNAL_CHECKS
         elif now() > call.next_signal_check and not call.is_committed and not call.is_interrupted:
-            acquire_gil(call.thread_state)
-            call.is_interrupted = _run_signal_handlers() & C_INT
-            release_gil()
-            call.next_signal_check = now() + _BETWEEN_SIGNAL_CHECKS
+            check_signals(call)
     return call.is_interrupted

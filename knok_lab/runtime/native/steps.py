@@ -20,7 +20,7 @@ from knok_lab.runtime.native.records import (
     Row,
     Step,
 )
-from knok_lab.runtime.native.signals import now, should_stop
+from knok_lab.runtime.native.signals import check_signals, now, should_stop
 
 COPIED_PART = 2**16  # bytes that one workgroup copies
 INTERRUPTED = -1
@@ -125,6 +125,8 @@ def _run(call: Call) -> int:
         elif step.kind == SAVE:
             _save_parts(call, step)
         else:
+            if call.next_signal_check:  # the last chance for a call that has taken some time
+                check_signals(call)
             call.is_committed = 1
     if call.is_interrupted:
         return INTERRUPTED
