@@ -12,10 +12,13 @@ ROUNDS = 5
 _SECONDS_A_ROUND = 0.06
 
 
-def _median_seconds(call):
+def median_seconds(call, pause=0):
+    """`pause` is how long the process is idle before each call."""
     seconds = []
     deadline = time.perf_counter() + _SECONDS_A_ROUND
     while len(seconds) < 3 or time.perf_counter() < deadline:
+        if pause:
+            time.sleep(pause)
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
@@ -26,9 +29,9 @@ def _serve(prepare, pipe):
     call = None
     with contextlib.suppress(EOFError):
         while True:
-            request = pipe.recv()
-            call = call if request == "time" else prepare(*request)
-            pipe.send(_median_seconds(call) if request == "time" else call())
+            request, *details = pipe.recv()
+            call = call if request == "time" else prepare(*details)
+            pipe.send(median_seconds(call, *details) if request == "time" else call())
 
 
 class Contenders:
@@ -56,8 +59,8 @@ class Contenders:
 
     def prepare(self, *key):
         """Each contender's first result."""
-        return self._ask(key)
+        return self._ask(("prepare", *key))
 
-    def seconds(self):
-        rounds = [self._ask("time") for _ in range(ROUNDS)]
+    def seconds(self, pause=0):
+        rounds = [self._ask(("time", pause)) for _ in range(ROUNDS)]
         return {name: statistics.median(times[name] for times in rounds) for name in self.pipes}

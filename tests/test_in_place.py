@@ -175,7 +175,7 @@ EXPRESSIONS = (
     *("{x}.at[{i}].set({y}[{j}])", "{x}.at[{i}].add({y}[0])", "{x}.at[:, {i}].set({y}[:, {j}])"),
     *("{x}.at[1].set({y}[2] + {x}[1])", "{x}.at[1:].set({x}[:-1])", "{x}.at[::4, 1:3].set(7)"),
     *("{x}.at[ids].set({y}[ids[::-1]])", "{x}.at[ids].add(1)", "{x} + {y} @ {y}.T @ {x} % 5"),
-    *("concat([{x}[2:], {y}[:2]])", "cumsum({x}, 0).astype(i32)", "kept({x}, {y}, {i})[{k}]"),
+    *("concat([{x}[2:], {y}[:2]])", "cumsum({x}, 0).astype(i32)", "kept({x}, {y}, {i}.astype(i32))[{k}]"),
     "{x}.reshape(-1).at[{i}].set(9).reshape({x}.shape)",
 )
 

@@ -6,7 +6,7 @@ from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, i64
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
-from knok_lab.schedule.indices import row_major
+from knok_lab.schedule.indices import Loop, row_major
 from knok_lab.schedule.packing import pack
 from knok_lab.schedule.plan import Kernel
 from knok_lab.schedule.tiles import Registers, Tiling, block_tiling, choose_tiling
@@ -61,6 +61,14 @@ def uses_for(fused: Fused, registers: Registers, packs: bool | None) -> list[Use
             _use(product, block_tiling(product.formula, registers)),
         ]
     return [_use(fused, choose_tiling(fused.formula, registers))]
+
+
+def copying_kernel(type: TensorType) -> Kernel:
+    """For a flat tensor, on any CPU."""
+    loops = (Loop(0, type.size),)
+    load = Term("load", type.dtype, (), Access(1, row_major(loops)))
+    formula = Formula(loops if type.size > 1 else (), (), (load,), 0, Access(0, row_major(loops)))
+    return Kernel(formula, choose_tiling(formula, Registers(16, 16)), (type, type))
 
 
 def written_runs(use: Use, registers: Registers) -> tuple[Use, int]:

@@ -16,12 +16,12 @@ from knok_lab.lowering import control
 from knok_lab.lowering.module import NO_FAULT, fit_to_arrays
 from knok_lab.lowering.scalars import literal
 from knok_lab.lowering.tensors import opaque, tensor_type
+from knok_lab.schedule.kernels import copying_kernel
 from knok_lab.schedule.plan import (
     Branch,
     Chain,
     Check,
     Copy,
-    Kernel,
     Launch,
     Plan,
     PlannedFunction,
@@ -63,12 +63,14 @@ def _with_part(whole: Any, start: Any, part: Any) -> Any:
     return part if whole.type == part.type else flow.tensor_update(whole, [], [start], part, [])
 
 
-def _is_fill(kernel: Kernel) -> bool:
-    """IREE merges the results of such a kernel, even those that are then updated in two ways.
+def _dispatch(name: str, reads: Sequence[Any], target: Any) -> Any:
+    """A kernel always writes over a tensor that is its alone.
 
-    It does not if each is written over a tensor of its own.
+    Otherwise IREE would merge equal results, even those that are then updated in two ways.
     """
-    return len(kernel.buffers) == 1
+    symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
+    tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads))])
+    return flow.dispatch([target.type], [], symbols, [*reads, target], [], [], tied_operands=tied)
 
 
 def _changed(steps: Sequence[Step]) -> list[int]:
@@ -89,6 +91,7 @@ class _Host:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.buffers = plan, plan.schedule.buffers
         self.tensors: dict[int, Any] = {}
+        self.copied: dict[TensorType, str] = {}  # the names of the kernels that copy
         self.launches = enumerate(plan.origins, 1)
 
     def _tensor(self, buffer: int) -> Any:
@@ -108,7 +111,7 @@ class _Host:
                 case Launch():
                     self._launch(step)
                 case Copy(source, target) if self._is_filled(source):
-                    self.tensors[target] = flow.tensor_clone(self.tensors[source], [])
+                    self.tensors[target] = self._copy(source)
                 case Check(flag, number):
                     status, fine = self.tensors[_STATUS], literal(NO_FAULT, i32).value
                     now = arith.select(self._truth(flag), literal(number, i32).value, fine)
@@ -125,24 +128,20 @@ class _Host:
             places = zip(launch.buffers, launch.starts, kernel.buffers, strict=True)
             (target, start, type), *reads = places
             operands = [_part(self.tensors[b], _index(at), t.size) for b, at, t in reads]
-            tied = [-1]
-            if kernel.writes_part or _is_fill(kernel):
+            if kernel.writes_part:
                 old = _part(self._tensor(target), _index(start), type.size)
-                operands, tied = [*operands, old], [len(operands)]
-            name = symbol_of(launch.kernel)
-            new = flow.dispatch(
-                [_flat(type)],
-                [],
-                ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])]),
-                operands,
-                [],
-                [],
-                tied_operands=ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), k) for k in tied]),
-            )
-            is_whole = type.size == self.buffers[target].type.size
-            self.tensors[target] = (
-                new if is_whole else _with_part(self._tensor(target), _index(start), new)
-            )
+            else:
+                old = flow.tensor_alloca(_flat(type), [])
+            new = _dispatch(symbol_of(launch.kernel), operands, old)
+            if type.size < self.buffers[target].type.size:
+                new = _with_part(self._tensor(target), _index(start), new)
+            self.tensors[target] = new
+
+    def _copy(self, buffer: int) -> Any:
+        """By a kernel, since IREE drops a copy of its own even where the two are then used apart."""
+        type = TensorType(self.buffers[buffer].type.dtype, (self.buffers[buffer].type.size,))
+        name = self.copied.setdefault(type, f"copy_{len(self.copied)}")
+        return _dispatch(name, [self.tensors[buffer]], flow.tensor_alloca(_flat(type), []))
 
     def _crossing(self, buffers: Sequence[int]) -> list[Any]:
         return [
@@ -200,9 +199,9 @@ class _Host:
         op = func.FuncOp(name, (inputs, outputs))
         with ir.InsertionPoint(block := op.add_entry_block()):
             for buffer, value in zip(arguments, block.arguments, strict=True):
-                flat = _reshaped(value, _flat(self.buffers[buffer].type))
-                is_written = buffer in schedule.writes
-                self.tensors[buffer] = flow.tensor_clone(flat, []) if is_written else flat
+                self.tensors[buffer] = _reshaped(value, _flat(self.buffers[buffer].type))
+                if buffer in schedule.writes:
+                    self.tensors[buffer] = self._copy(buffer)
             self.tensors[_STATUS] = literal(NO_FAULT, i32).value
             self.run(schedule.steps)
             values = [_reshaped(self.tensors[b], t) for b, t in zip(results, outputs, strict=False)]
@@ -221,6 +220,8 @@ def build_plan_module(source: PlannedFunction, options: Options) -> Any:
             locations = [_location(chain) if chain else whole for chain in origins.terms]
             add_kernel(module, symbol_of(number), kernel, source.features, locations)
     with ir.InsertionPoint(module.body):
-        _Host(plan).define(source.name)
+        (host := _Host(plan)).define(source.name)
+    for type, name in host.copied.items():
+        add_kernel(module, name, copying_kernel(type), source.features, [ir.Location.current])
     module.operation.verify()
     return module
