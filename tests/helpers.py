@@ -93,6 +93,8 @@ from knok_lab import InOut, f32
 
 def run_script(code):
     """In a process of its own. Gives what it printed."""
-    done = subprocess.run([sys.executable, "-c", _SCRIPT_START + code], capture_output=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, "-c", _SCRIPT_START + code], capture_output=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode()

@@ -175,7 +175,11 @@ EXPRESSIONS = (
     *("{x}.at[{i}].set({y}[{j}])", "{x}.at[{i}].add({y}[0])", "{x}.at[:, {i}].set({y}[:, {j}])"),
     *("{x}.at[1].set({y}[2] + {x}[1])", "{x}.at[1:].set({x}[:-1])", "{x}.at[::4, 1:3].set(7)"),
     *("{x}.at[ids].set({y}[ids[::-1]])", "{x}.at[ids].add(1)", "{x} + {y} @ {y}.T @ {x} % 5"),
-    *("concat([{x}[2:], {y}[:2]])", "cumsum({x}, 0).astype(i32)", "kept({x}, {y}, {i}.astype(i32))[{k}]"),
+    *(
+        "concat([{x}[2:], {y}[:2]])",
+        "cumsum({x}, 0).astype(i32)",
+        "kept({x}, {y}, {i}.astype(i32))[{k}]",
+    ),
     "{x}.reshape(-1).at[{i}].set(9).reshape({x}.shape)",
 )
 
@@ -193,9 +197,11 @@ def random_lines(generator, names, indices, depth):
             lines.append(f"{generator.choice([x, x, y])} = {value}")
             continue
 
-        def body(head, more_indices, tail=""):
+        def body(head, more_indices, tail="", both=both):
             inner = random_lines(generator, both.split(", "), indices + more_indices, depth + 1)
-            returned = generator.choice([both, both, f"q{depth}, p{depth}", f"p{depth}, {names[0]}"])
+            returned = generator.choice(
+                [both, both, f"q{depth}, p{depth}", f"p{depth}, {names[0]}"]
+            )
             return [head, *(f"    {line}" for line in inner), f"    return ({returned}){tail}"]
 
         unpack, steps = f"    {both} = carry", generator.choice([0, 1, 2, 3])
@@ -239,7 +245,8 @@ def test_random_updates_agree_with_the_reference_or_change_nothing(seed):
         if last < len(a):
             np.testing.assert_equal(graph(*ours, *rest), graph.reference(*theirs, *rest))
         else:
-            pytest.raises(kl.RangeError, graph, *ours, *rest)
+            with pytest.raises(kl.RangeError):
+                graph(*ours, *rest)
         np.testing.assert_equal([*map(np.asarray, ours), rest[0]], [*theirs, c])
     instance, arguments = graph.with_inputs((a, b, c, 4, 1, [1, 1, 2], 0), {})
     expected = instance.reference(arguments)

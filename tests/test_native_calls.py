@@ -54,11 +54,21 @@ def test_what_the_entry_rejects_is_converted_or_refused_as_ever():
         return x + 1
 
     x = normal(3, 2)
-    for given in (x, x[:2], x, x.astype("f8"), x.astype(">f4"), np.asfortranarray(x), x.tolist(), x):
+    for given in (
+        x,
+        x[:2],
+        x,
+        x.astype("f8"),
+        x.astype(">f4"),
+        np.asfortranarray(x),
+        x.tolist(),
+        x,
+    ):
         np.testing.assert_array_equal(g(given), np.float32(given) + 1, strict=True)
     assert (g(x.view(np.int32)) > 100).any() and type(g(x.view(np.recarray))) is np.ndarray
     for wrong in ((x.T,), (x[0],), (x, x), (), (np.ma.masked_greater(x, 0),)):
-        pytest.raises(kl.ArgumentError, g, *wrong)
+        with pytest.raises(kl.ArgumentError):
+            g(*wrong)
 
 
 @pytest.mark.parametrize("layout", [LAYOUTS["read-only"], lambda x: misaligned(x, 1)])
@@ -93,7 +103,10 @@ def test_a_call_touches_no_new_pages_and_leaks_nothing():
     x = normal(3000, 3000)
     graph = graph_for(lambda x: (x.cumsum(0).T.cumsum(0), x[0, :2]), x)
     graph(x), graph(x)
-    references, faults = sys.getrefcount(x.dtype), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    references, faults = (
+        sys.getrefcount(x.dtype),
+        resource.getrusage(resource.RUSAGE_SELF).ru_minflt,
+    )
     for _ in range(20):
         graph(x)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
@@ -107,7 +120,9 @@ def test_the_arena_is_as_large_as_what_is_alive_at_once():
         return x
 
     x = normal(100, 32)
-    assert program_of(graph_for(layers, x, normal(32, 32))).plan.schedule.arena_bytes == 2 * x.nbytes
+    assert (
+        program_of(graph_for(layers, x, normal(32, 32))).plan.schedule.arena_bytes == 2 * x.nbytes
+    )
 
 
 @on_linux
@@ -117,7 +132,8 @@ from knok_lab.hardware import processor
 processor.cores = lambda: {threads}
 model.reference(x, w), model.compile(), time.sleep(1)
 before = thread_count()
-seen = {{hashlib.sha256(b"".join(y.tobytes() for y in model(x, w))).hexdigest() for _ in range(200)}}
+seen = {{hashlib.sha256(b"".join(map(bytes, map(np.ravel, model(x, w))))).hexdigest()
+        for _ in range(200)}}
 assert thread_count() - before >= {threads} - 4 and model.check(x, w).passed
 print(*seen)
 """
@@ -176,7 +192,7 @@ def test_a_bad_number_of_threads_is_refused(monkeypatch, setting):
 
 
 ENDLESS = {
-    "tiny steps": "kl.fori_loop(0, 10**6, lambda i, t: kl.fori_loop(0, 10**6, tiny, t), table[0, :4])",
+    "tiny steps": "kl.fori_loop(0, 2**31 - 1, lambda i, t: kl.tanh(t) + 1, table[0, :4])",
     "one kernel": "kl.sin(table[:, None, :] * table[None] + table[0]).max(2).sum(0)[:4]",
     "whole updates": "kl.fori_loop(0, 10**6, lambda i, t: kl.sin(t) + 1, table)[0, :4]",
 }
@@ -184,10 +200,8 @@ ENDLESS = {
 
 @pytest.mark.parametrize("work", ENDLESS)
 def test_interrupt_stops_a_call_changes_nothing_and_leaves_nothing_running(work):
-    """Each of these would run for minutes or more."""
+    """Each of these would run for far longer than the alarm allows."""
     run_script(f"""
-def tiny(i, t):
-    return t * 0.5 + 1
 @kl.graph
 def endless(table: InOut[f32[3000, 2000]], total: InOut[f32[4]]):
     table[5] = 7

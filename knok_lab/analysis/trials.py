@@ -102,7 +102,7 @@ def without_residues(node: Node, operands: list[Array]) -> Array:
     return np.where(is_residue, np.zeros((), result.dtype), result)
 
 
-def trials(may_flush: bool) -> Iterator[Apply]:
+def trials(may_flush: bool = True) -> Iterator[Apply]:
     """Trials come in mirrored pairs, so a value on the edge of a step is pushed over it."""
     for number in range(_FULL_TRIALS):
         yield partial(_nudged, np.random.default_rng(number // 2), (-1) ** number)

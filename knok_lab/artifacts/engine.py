@@ -31,7 +31,7 @@ class _Loaded(NamedTuple):
 
 
 class Engine:
-    """Runs artifacts with one driver. It loads each artifact once, and may be shared between threads."""
+    """Runs artifacts with one driver. It loads each once, and may be shared between threads."""
 
     @without_library_frames
     def __init__(self, driver: str | None = None) -> None:

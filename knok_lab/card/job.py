@@ -166,8 +166,8 @@ class Job:
         compilation = self.instance.program.compilation
         if compilation.unfused:
             card.notes.append(
-                f"IREE could not compile the graph as it first fused it, so {len(compilation.unfused)} "
-                "of its ops have kernels of their own."
+                f"IREE could not compile the graph as it first fused it, so "
+                f"{len(compilation.unfused)} of its ops have kernels of their own."
             )
         cached = " (from the cache)" if compilation.was_cached else ""
         card.steps.append(("compile", format_seconds(compilation.seconds) + cached))

@@ -15,6 +15,7 @@ from knok_lab.lowering.walking import inside, within
 Place = tuple[str, int, bool]
 
 NOWHERE: Place = "", 0, False
+_EXECUTABLES = ".executable", ".executable.source"
 _MARK = re.compile(r'"node":(\d+):(\d+)')
 
 
@@ -67,7 +68,7 @@ def place_of(op: Any, parent: Place) -> Place:
     _, kernel, is_shared = parent
     is_kernel = op.name.startswith("flow.dispatch.") or (is_shared and "func" in op.name)
     own = kernel_of(op) if is_kernel or op.name.endswith(".export") else 0
-    return str(op.location), own or kernel, is_shared or op.name.endswith(".executable")
+    return str(op.location), own or kernel, is_shared or op.name.endswith(_EXECUTABLES)
 
 
 def _places(op: Any, parent: Place) -> Iterator[Place]:

@@ -22,7 +22,7 @@ class Use:
     fused: Fused
 
     def may_overwrite(self, place: int) -> bool:
-        """Whether it can write over the tensor at `place`: each element is read only by its writer."""
+        """Whether each element of the tensor at `place` is read only where it would be written."""
         formula = self.kernel.formula
         reads = [load for load in formula.loads.values() if load.buffer == place]
         is_aligned = all(load._replace(buffer=0) == formula.store for load in reads)

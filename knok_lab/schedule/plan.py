@@ -17,7 +17,7 @@ Chain = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Kernel:
-    """All that decides a kernel's code. It names no node and no buffer, so equal layers share it."""
+    """All that decides a kernel's code. It names no node or buffer, so equal layers share it."""
 
     formula: Formula
     tiling: Tiling
@@ -78,7 +78,7 @@ class Branch(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """`read` and `written` pair a row with its whole. After each step, the `swapped` trade places."""
+    """`read` and `written` pair a row with its whole. The `swapped` trade places at each step."""
 
     length: int
     is_reversed: bool

@@ -98,8 +98,8 @@ class _Body:
     def run(self, commit_at: int | None = None) -> list[int]:
         """Add the steps, and give the buffers of the results."""
         handlers = {"call": self._call, "cond": self._branch, "scan": self._loop}
-        for self.now, task in enumerate(self.tasks):
-            node = task.node
+        for moment, task in enumerate(self.tasks):
+            self.now, node = moment, task.node
             if self.now == commit_at:
                 self.steps.append(Commit())
             if node.op == STOP_IF:
@@ -163,7 +163,7 @@ class _Body:
                 terms, tuple(map(self._chain, use.fused.nodes)), use.fused.only_copies
             )
             self.steps.append(
-                DraftLaunch(use, tuple(map(self.buffer_of.get, use.tensors)), origins)
+                DraftLaunch(use, tuple(self.buffer_of[x] for x in use.tensors), origins)
             )
 
     def _chain(self, node: Node) -> Chain:
@@ -233,7 +233,8 @@ class _Body:
                 carries[place] = start
             else:
                 self.steps.append(Copy(start, carry))
-        read, written = tuple(zip(items, sequences)), tuple(zip(rows, stacks))
+        read = tuple(zip(items, sequences, strict=True))
+        written = tuple(zip(rows, stacks, strict=True))
         length, is_reversed = node.attributes["length"], node.attributes["reverse"]
         self.steps.append(
             Repeat(length, is_reversed, read, written, tuple(swapped), tuple(body.steps))

@@ -18,7 +18,7 @@ def _written_argument(draft: Draft, step: DraftStep) -> int | None:
 
 
 def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -> list[DraftStep]:
-    """Before each write, its part is saved. If the parts add up to the whole, that is saved once."""
+    """Each part is saved before it is written. If they add up to half, the whole is, once."""
     risky = list(itertools.takewhile(lambda step: not isinstance(step, Commit), steps))
     written: Counter[int] = Counter()
     step: DraftStep

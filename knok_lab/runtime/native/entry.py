@@ -29,7 +29,8 @@ from knok_lab.runtime.native.steps import INTERRUPTED, run_steps
 
 _IS_ROW_MAJOR, _IS_WRITABLE = 0x1, 0x400  # among an array's flags
 _SMALLEST_RECYCLED = 2**14  # bytes
-_CALL_BYTES, _DISPATCH_BYTES, _BINDINGS_BYTES = Call.size(), Dispatch.size(), WORD * MOST_BINDINGS
+_CALL_BYTES, _DISPATCH_BYTES = Call.nbytes(), Dispatch.nbytes()
+_BINDINGS_BYTES = WORD * MOST_BINDINGS
 
 _hold = CFunction("Py_IncRef")
 _drop = CFunction("Py_DecRef")

@@ -54,14 +54,14 @@ class NativeExecutable:
         self._update = self._runtime.function(entry.update, self._holdings)
         self._launches, self._step_count = encoding.launches, encoding.step_count
         self._writes, self._returned = schedule.writes, len(binary.outputs) - binary.written
-        self._no_variables = (None,) * len(binary.inputs)
+        self._no_variables: tuple[Variable | None, ...] = (None,) * len(binary.inputs)
         # A forked process must not find an argument half updated.
         self._writing = lock_that_delays_fork() if self._writes else None
         if schedule.reserved_bytes > _LARGEST_FORGOTTEN:
             weakref.finalize(self, self._runtime.free_memory).atexit = False
 
     def shortcut(self, layout: Layout) -> Callable[..., Any] | None:
-        """The whole of a user's call as one builtin. It gives `NotImplemented` for odd arguments."""
+        """A user's whole call as one builtin. It gives `NotImplemented` for odd arguments."""
         if self._writes or self.binary.schedule.reserved_bytes > ALWAYS_FITS:
             return None
         if layout == 0:
@@ -136,7 +136,7 @@ class NativeExecutable:
         return {"run": measure(partial(self._run, copies), budget, first, reset)}
 
     def launch_times(self, arguments: Sequence[Array], calls: int) -> tuple[Array, Array]:
-        """For each of the plan's launches: its seconds in each of these calls, and its runs in one."""
+        """For each launch in the plan: its seconds in each of the calls, and its runs in one."""
         copies, reset = self._trial(arguments)
         times = np.zeros((calls, self._step_count, 2), np.int64)
         for row in times:

@@ -28,7 +28,7 @@ class Record(int):
         return annotationlib.get_annotations(cls)
 
     @classmethod
-    def size(cls) -> int:
+    def nbytes(cls) -> int:
         return WORD * len(cls.fields())
 
     @classmethod

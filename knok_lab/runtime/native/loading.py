@@ -134,7 +134,7 @@ class Runtime:
         return _address([ctypes.addressof(name), self._code(function), _METH_FASTCALL, 0])
 
     def _recycling_handler(self) -> Any:
-        """NumPy's `PyDataMem_Handler`. It is current only while we make an array, never a zeroed one."""
+        """NumPy's `PyDataMem_Handler`. It needs no `calloc`, since results are never zeroed."""
         name = np.frombuffer(b"knok_lab".ljust(_HANDLER_NAME_BYTES - 1, b"\0") + b"\1", np.int64)
         malloc, realloc, free, _ = map(self._code, _ALLOCATION)
         functions = Allocator.words(context=self._blocks, malloc=malloc, realloc=realloc, free=free)

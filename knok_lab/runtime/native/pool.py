@@ -5,6 +5,8 @@ Once through them, it takes from the far end of the others' runs. So the caller 
 thread that has not begun.
 """
 
+from typing import Any
+
 from knok_lab.runtime.native.language import (
     CFunction,
     Words,
@@ -128,7 +130,7 @@ def _start(pool: Pool) -> None:
 
 
 def is_worth_using(pool: Pool, nanoseconds: int) -> int:
-    """For a call with this much work to share. A short one wakes nobody, unless calls keep coming."""
+    """For a call with this much work. A short one wakes nobody, unless calls keep coming."""
     if pool.size == 1:
         return 0
     return nanoseconds > _SHORTEST_CALL_THAT_WAKES or now() - pool.last_call < _LONGEST_SPIN
@@ -161,7 +163,7 @@ def _run_on_threads(call: Call, kernel: int, step: Step, start: int) -> None:
         pool.alone_until = now() + min(_ALONE_FOR_EACH_STALLED * waited, _LONGEST_ALONE)
 
 
-def run_kernel(call: Call, kernel: int, step: Step) -> None:
+def run_kernel(call: Call, kernel: Any, step: Step) -> None:
     """While another call has the pool, this one runs on its own thread."""
     pool = call.program.process.pool
     if step.threads > 1 and call.may_use_threads:

@@ -14,8 +14,15 @@ from knok_lab.runtime.native.language import WORD, CFunction, Intrinsic, Record,
 
 _I8, _I32, _I64, _VOID = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.VoidType()
 _ARITHMETIC = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "sdiv", ast.Mod: "srem"},
-    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.LShift: "shl", ast.RShift: "lshr"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.FloorDiv: "sdiv",
+    ast.Mod: "srem",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.LShift: "shl",
+    ast.RShift: "lshr",
 }
 _COMPARISONS = {
     ast.Eq: "==",
@@ -173,7 +180,7 @@ class _Function:
                     return _Typed(builder.ptrtoint(self.module.function(known), _I64))
                 return _Typed(_I64(int(known)))
             case ast.Subscript(items, index) if (first := self.expression(items)).type is not Words:
-                offset = builder.mul(self.value(index), _I64(first.type.size()))
+                offset = builder.mul(self.value(index), _I64(first.type.nbytes()))
                 return _Typed(builder.add(first.value, offset), first.type)
             case ast.Name() | ast.Attribute() | ast.Subscript():
                 if (place := self.place(expression)).type is Shared:

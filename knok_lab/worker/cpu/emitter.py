@@ -172,7 +172,8 @@ class Emitter:
 
     def hoist(self, numbers: Sequence[int], point: Point) -> None:
         """Compute now the parts of these terms that the loops to come do not change."""
-        fixed, ready = set(point.positions) - {self.lane}, set()
+        fixed = set(point.positions) - {self.lane}
+        ready: set[int] = set()
         for number in self.formula.behind(numbers):
             term = self.formula.terms[number]
             if not self.formula.dependence[number] <= fixed:

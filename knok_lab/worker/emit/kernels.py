@@ -48,7 +48,7 @@ def _layout(reads: int) -> str:
 
 
 def _move_tables_to_memory(function: Any) -> None:
-    """A function such as `sin` looks numbers up in a constant tensor, and a kernel has no tensors."""
+    """`sin` and others look numbers up in a constant tensor, and a kernel has no tensors."""
     names: dict[Any, str] = {}
     for lookup in [op for op in within(function) if op.name == "tensor.extract"]:
         table, index = lookup.operands
@@ -58,7 +58,11 @@ def _move_tables_to_memory(function: Any) -> None:
             names[values] = f"table_{len(names)}"
             with ir.InsertionPoint(function):
                 memref.GlobalOp(
-                    names[values], type, sym_visibility="private", initial_value=values, constant=True
+                    names[values],
+                    type,
+                    sym_visibility="private",
+                    initial_value=values,
+                    constant=True,
                 )
         with ir.InsertionPoint(lookup), lookup.location:
             replace_op(lookup, memref.load(memref.get_global(type, names[values]), [index]))

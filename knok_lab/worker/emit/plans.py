@@ -138,7 +138,7 @@ class _Host:
             self.tensors[target] = new
 
     def _copy(self, buffer: int) -> Any:
-        """By a kernel, since IREE drops a copy of its own even where the two are then used apart."""
+        """By a kernel, since IREE drops its own copies even where one side is then updated."""
         type = TensorType(self.buffers[buffer].type.dtype, (self.buffers[buffer].type.size,))
         name = self.copied.setdefault(type, f"copy_{len(self.copied)}")
         return _dispatch(name, [self.tensors[buffer]], flow.tensor_alloca(_flat(type), []))
