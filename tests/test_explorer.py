@@ -65,13 +65,14 @@ def test_every_stage_links_each_op_to_the_one_that_made_it(target):
         assert primitives(explorer, linked_lines(explorer, stage, "math.floor")) == {"floor"}
         assert primitives(explorer, linked_lines(explorer, stage, "arith.cmpf")) == {"less_equal"}
     # IREE builds a product's multiply with the location of the product's operand.
-    products = linked_lines(explorer, "flow", "arith.mulf")
+    products = linked_lines(explorer, "flow", "arith.mulf|math.fma")
     assert primitives(explorer, products) == {"matmul"}
     for step in TIMELINE:
         assert explorer.answer(f"picture/{step['name']}")["svg"].startswith("<svg")
         assert any(link["ops"] for link in explorer.answer(f"text/{step['name']}")["links"])
 
 
+@pytest.mark.usefixtures("without_plans")
 def test_a_fused_loop_is_linked_to_all_of_its_ops():
     explorer = explore("\ndef g(x: f32[64]):\n    return floor(sqrt(abs(x)))")
     loops = linked_lines(explorer, "flow", "linalg.generic")
@@ -88,6 +89,7 @@ def test_cpu_assembly_knows_its_op_and_gpu_assembly_only_its_kernel():
 
 
 @pytest.mark.parametrize("decorator", ["", "@graph(inline=False)"])
+@pytest.mark.usefixtures("either_way")
 def test_two_kernels_that_share_their_code_keep_their_own_ops(decorator):
     explorer = explore(decorator + LAYERS)
     first, second, last = explorer.answer("kernels")
@@ -98,10 +100,11 @@ def test_two_kernels_that_share_their_code_keep_their_own_ops(decorator):
     ]
     assert not numbers(first["link"]) & numbers(second["link"])
     assert ("same code as", "kernel 2") in first["facts"]
+    floors = {number for number, node in explorer.ops.nodes.items() if node.op == "floor"}
+    assert len(floors) == 2 and numbers(linked_lines(explorer, "flow", "math.floor")[0]) == floors
     before_merging = linked_lines(explorer, "dispatch-creation", "math.floor")
-    assert [len(numbers(link)) for link in before_merging] == [1, 1]
-    shared = linked_lines(explorer, "flow", "math.floor")[0]
-    assert numbers(shared) == numbers(before_merging[0]) | numbers(before_merging[1])
+    if not explorer.instance.has_plan:  # a plan's equal kernels are one from the start
+        assert [len(numbers(link)) for link in before_merging] == [1, 1]
     assert [link["kernels"] for link in linked_lines(explorer, "stream", "cmd.dispatch")] == [
         [1],
         [2],
@@ -118,10 +121,10 @@ def test_links_follow_rewrites_and_leave_out_what_was_removed():
 
 
 def test_gradients_and_optimized_graphs_are_linked_too():
-    graph = run_cell("\ndef g(x: f32[8]):\n    return sum(exp(x * 1))", {}, "cpu").entry(None)
+    graph = run_cell("\ndef g(x: f32[8]):\n    return sum(tanh(x * 1))", {}, "cpu").entry(None)
     for made in (kl.grad(graph), graph.optimize(lambda x: None)):
         explorer = made.job({}, {}).explorer
-        assert primitives(explorer, linked_lines(explorer, "flow", "math.exp")) == {"exp"}
+        assert primitives(explorer, linked_lines(explorer, "flow", "math.tanh")) == {"tanh"}
 
 
 def test_source_columns_count_as_a_browser_does():
@@ -216,6 +219,7 @@ def test_memory_has_each_tensors_lifetime_and_the_peak():
     assert (memory["peak"], memory["temporary"], memory["results"]) == ("16 KiB", "16 KiB", "4 KiB")
 
 
+@pytest.mark.usefixtures("without_plans")
 def test_a_phase_lists_the_passes_that_changed_something():
     explorer = explore(LAYERS)
     passes = explorer.answer("passes/dispatch-creation")
@@ -225,6 +229,16 @@ def test_a_phase_lists_the_passes_that_changed_something():
     )
     assert all(explorer.answer(f"diff/dispatch-creation/{n}") for n in range(len(passes)))
     assert passes[place]["flag"] == "iree-dispatch-creation-form-dispatch-regions"
+
+
+def test_the_stages_say_what_a_call_on_the_cpu_does_not_run():
+    job = run_cell(LAYERS, {}, "cpu").entry(None).job({}, {})
+    about = {step["name"]: step["about"] for step in job.draw().timeline}
+    assert "Only IREE's own runtime" in about["vm"] and "skips" in about["global-optimization"]
+    assert [own["name"] for own in job.explorer.answer("passes/dispatch-creation")] == [
+        "knok-lab's plan"
+    ]
+    assert re.search(r"^\+.*vector.load", job.explorer.answer("diff/dispatch-creation/0"), re.M)
 
 
 def test_a_diff_ignores_renumbering_but_not_rewiring():

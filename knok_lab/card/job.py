@@ -22,7 +22,7 @@ from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.schedule.costs import estimated_seconds
 from knok_lab.views.card import Card, Shown
-from knok_lab.views.phases import OWN_STEPS
+from knok_lab.views.phases import OWN_STEPS, PLANNED_TIMELINE
 from knok_lab.views.tensors import TensorView
 
 _RUN_BUDGET = 0.03
@@ -100,7 +100,10 @@ class Job:
         targets = list(dict.fromkeys([*(() if self.instance.edited else KINDS), target]))
         signature = _signature(function, self.plan)
         card = Card(signature, target, format_head(function), "", targets, self.view)
-        card.timeline = card.timeline[0 if self.instance.has_reference else OWN_STEPS :]
+        if self.instance.has_plan:
+            card.timeline = PLANNED_TIMELINE
+        elif not self.instance.has_reference:
+            card.timeline = card.timeline[OWN_STEPS:]
         if self.is_pictured:
             card.svg = keep(card, self.explorer, "graph")["svg"]
         card.steps.append(("trace", format_seconds(self.trace_seconds)))

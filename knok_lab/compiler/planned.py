@@ -12,10 +12,11 @@ from weakref import WeakValueDictionary
 from knok_lab.compiler import cache as disk
 from knok_lab.compiler.binary import ENTRY, NativeBinary
 from knok_lab.compiler.diagnostics import checked_call, explain
+from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.program import NO_KERNELS, Compilation, Program, toolchain
 from knok_lab.compiler.reports import location_of, report_on
 from knok_lab.compiler.sharing import share_out
-from knok_lab.compiler.stages import DISPATCHED, StageText, position
+from knok_lab.compiler.stages import DISPATCHED, STAGES, StageText, position
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices, choose, flags_for
 from knok_lab.hardware import processor
@@ -159,6 +160,13 @@ class PlannedProgram(Program):
                 line = re.sub(r"(\.L(?:BB|CPI))0_", rf"\g<1>{number}_", line)  # labels
                 lines.append((line, location_of(chains[term]), symbol and symbol_of(number)))
         return lines or NO_KERNELS
+
+    def passes(self, stage: str) -> list[Pass]:
+        """The plan stands in for all the passes by which IREE forms kernels."""
+        if stage != DISPATCHED:
+            return super().passes(stage)
+        before, after = self.text(STAGES[position(stage) - 1]), self.text(stage)
+        return list(filter(None, [Pass.of("knok-lab's plan", "", before, after)]))
 
     def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
         if position(stage) < position(DISPATCHED):

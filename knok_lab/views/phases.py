@@ -1,6 +1,6 @@
 """The timeline from knok's IR to assembly, and what happens at each step."""
 
-from knok_lab.compiler.stages import STAGES
+from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, STAGES, position
 
 _TEXTS = {
     "ir": (
@@ -56,7 +56,7 @@ _TEXTS = {
     "executable-configurations": (
         "tile",
         "Each kernel gets tile sizes, written as lowering_config, for workgroups and vectors. "
-        "On x86, knok-lab then writes the vector loops of products and reductions itself.",
+        "On the CPU, knok-lab then replaces those for which it knows better ones.",
     ),
     "executable-targets": (
         "codegen",
@@ -80,8 +80,35 @@ _TEXTS = {
     ),
 }
 
+# Where knok-lab makes the plan, these stand in for the texts above.
+_NOT_RUN = " A call on the CPU skips this: knok-lab plans its kernels from the rewritten graph."
+_ONLY_IREES = (
+    " Only IREE's own runtime executes this host code, as in an export. A call on the CPU runs the"
+    " same kernels from native code."
+)
+_PLANNED_TEXTS = {
+    **{name: _TEXTS[name][1] + _NOT_RUN for name in STAGES[1 : position(DISPATCHED)]},
+    DISPATCHED: (
+        "knok-lab's plan fuses ops into kernels, and writes their vector loops. Values inside a "
+        "kernel stay in registers, while those that pass between two are written to memory."
+        + _ONLY_IREES
+    ),
+    "flow": "Kernels that are equal appear once. The function lists their launches." + _ONLY_IREES,
+    "stream": _TEXTS["stream"][1] + _ONLY_IREES,
+    CONFIGURED: "IREE would choose tile sizes here, but these kernels have their loops already.",
+    GENERATED: (
+        "Each kernel is lowered to the LLVM dialect, and functions such as tanh become "
+        "polynomials. LLVM makes the machine code that a call runs from this."
+    ),
+    "hal": _TEXTS["hal"][1] + _ONLY_IREES,
+    "vm": _TEXTS["vm"][1] + _ONLY_IREES,
+}
+
 OWN_STEPS = 2  # the first ones, which imported MLIR does not go through
 TIMELINE = [
     {"name": name, "label": _TEXTS[name][0], "about": _TEXTS[name][1]}
     for name in ("ir", "rewrites", *STAGES, "assembly")
+]
+PLANNED_TIMELINE = [
+    step | {"about": _PLANNED_TEXTS.get(step["name"], step["about"])} for step in TIMELINE
 ]

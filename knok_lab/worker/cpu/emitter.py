@@ -143,11 +143,11 @@ class Emitter:
         access, result = self.formula.store, self.value(self.formula.result, point)
         step = access.position.step(self.lane)
         count = point.count if step else 1
+        positions = [self.address(access, point, k) for k in range(1 if step == 1 else count)]
         with self.locations[self.formula.result]:
             if step == 1:
-                memory.store_run(result, self.buffers[0], self.address(access, point), count)
+                memory.store_run(result, self.buffers[0], positions[0], count)
             else:
-                positions = [self.address(access, point, lane) for lane in range(count)]
                 memory.store_each(result, self.buffers[0], positions)
 
     def _key(self, number: int, point: Point) -> Any:

@@ -1,0 +1,89 @@
+"""What a plan fuses, and the module that holds it for IREE's runtime."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from helpers import graph_for, normal, program_of, run_on_irees_runtime
+
+import knok_lab as kl
+from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
+
+# Each has its arguments' shapes, and how many launches it may take.
+FUSED = {
+    "elementwise": (lambda x, b: kl.tanh(x * b + 1) / 2, [(30, 50), (50,)], 1),
+    "views": (lambda x: (x.T[::2, 1:] + 1).reshape(5, 5, -1)[::-1], [(30, 50)], 1),
+    "a layer": (lambda x, w, b: kl.gelu(x @ w + b), [(4, 9, 20), (20, 30), (30,)], 1),
+    "a residual": (lambda x, w: x + kl.relu(x @ w) @ w, [(9, 20), (20, 20)], 2),
+    "a softmax": (lambda x: kl.softmax(x * 0.5), [(3, 9, 50)], 1),
+    "a norm": (lambda x, g: kl.layer_norm(x + 1, g, g), [(9, 50), (50,)], 1),
+    "a sum of products": (lambda x, y: kl.sqrt(((x - y) ** 2).sum(0)), [(9, 50), (9, 50)], 1),
+    "distances": (lambda x, y: abs(x[:, None] - y).sum(-1), [(9, 50), (11, 50)], 1),
+    "a convolution": (lambda x, w: kl.relu(kl.conv2d(x, w)), [(2, 9, 9, 3), (3, 3, 3, 8)], 1),
+    "a pool": (lambda x: kl.max_pool2d(kl.relu(x)) * 2, [(2, 8, 8, 16)], 1),
+    "attention": (lambda x: kl.attention(x, x, x, causal=True), [(2, 40, 16)], 4),
+    "a stencil": (lambda u: u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 2:], [(30, 50)], 1),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_what_shares_a_kernel(name):
+    function, shapes, most = FUSED[name]
+    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    graph = graph_for(function, *arrays)
+    assert len(program_of(graph).plan.launches) <= most and graph.check(*arrays).passed
+
+
+def test_running_a_graph_reads_none_of_irees_stages(compiles):
+    x = normal(7, 11)
+    kl.assert_close(graph_for(lambda x: (x @ x.T).max(1) * 0.37, x)(x), (x @ x.T).max(1) * 0.37)
+    assert set(compiles) - {"describe_processor"} == {"compile_kernel"}
+
+
+def test_many_operands_and_many_parts():
+    arrays = [normal(5, 3, seed=seed) for seed in range(90)]
+    graph = graph_for(lambda *xs: (sum(xs[1:], xs[0]), kl.concat(xs)), *arrays)
+    total, joined = graph(*arrays)
+    kl.assert_close(total, sum(arrays), atol=1e-5)
+    assert (
+        np.array_equal(joined, np.concatenate(arrays)) and len(program_of(graph).plan.kernels) < 9
+    )
+
+
+def test_a_position_is_split_into_axes_exactly_or_not_at_all():
+    generator, split = random.Random(0), 0
+    for _ in range(3000):
+        shape = tuple(generator.randint(1, 6) for _ in range(3))
+        loops = [Loop(number, generator.randint(2, 3)) for number in range(2)]
+        steps = tuple((loop, generator.choice([-6, -1, 1, 2, 5, 12])) for loop in loops)
+        position = Index(steps, generator.randrange(np.prod(shape)))
+        if (indices := unflattened(position, shape)) is None:
+            continue
+        split += 1
+        assert flattened(indices, shape) == position
+        for at in itertools.product(*(range(loop.length) for loop in loops)):
+            flat, *axes = (
+                index.offset + np.dot(list(map(index.step, loops)), at)
+                for index in (position, *indices)
+            )
+            assert tuple(axes) == np.unravel_index(flat, shape)
+    assert split > 100
+
+
+def test_an_export_keeps_equal_tensors_apart():
+    @kl.graph(inline=False)
+    def on_the_left(x: kl.f32[4, 4]):
+        return kl.pad(x, ((0, 0), (1, 0)))
+
+    x = normal(4, 4)
+    graph = graph_for(lambda x: on_the_left(x) * 2 + kl.pad(x, ((0, 0), (0, 1))), x)
+    expected = np.pad(x, ((0, 0), (1, 0))) * 2 + np.pad(x, ((0, 0), (0, 1)))
+    kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], expected)
+
+
+def test_an_export_leaves_its_arguments_alone():
+    x, places = normal(6, 5), np.array([3, 0, 3])
+    graph = graph_for(lambda x, places: x.at[places].set(x[places[::-1]] + 1), x, places)
+    (result,) = run_on_irees_runtime(*graph.with_inputs([given := x.copy(), places], {}))
+    assert np.array_equal(given, x) and np.array_equal(result, graph.reference(x, places))
