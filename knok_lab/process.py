@@ -123,7 +123,8 @@ def _each_worker(action: Any) -> None:
         action(worker)
 
 
-atexit.register(_each_worker, Worker.stop)
+atexit.register(_each_worker, Worker.retire)
+atexit.register(_each_worker, Worker.kill)  # this runs first, and ends other threads' calls
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _each_worker(Worker._disown))
 

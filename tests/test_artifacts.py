@@ -63,11 +63,12 @@ def edited(path, change):
 @pytest.mark.parametrize("name", ["add4", "größe", "__hidden"])
 def test_the_module_exports_the_artifacts_function_name(notebook, name):
     notebook.graph(f"def {name}(x: f32[4]):\n    return -x\nmade = {name}")
-    artifact = notebook["made"].compile()
-    (variant,) = artifact.variants
+    artifact = notebook["made"].compile("vmvx", ("cpu", "local-sync"))
+    variant = artifact.variants[0]
     module = iree.runtime.VmModule.copy_buffer(iree.runtime.VmInstance(), variant.binary.bytecode)
     assert artifact.function_name == f"{module.name}.{name}" and name in module.function_names
-    assert kl.Engine().run(artifact, [1, 2, 3, 4]).tolist() == [-1, -2, -3, -4]
+    for driver in ("local-task", "local-sync"):
+        assert kl.Engine(driver).run(artifact, [1, 2, 3, 4]).tolist() == [-1, -2, -3, -4]
 
 
 def test_an_artifact_has_a_variant_for_each_backend():
@@ -117,15 +118,24 @@ def test_a_saved_artifact_keeps_its_weights_modes_layout_and_errors(tmp_path, dr
     lookup.compile("cpu", "vulkan").save(tmp_path / "a.knok")
     expect_lookup(kl.Engine(driver), kl.Artifact.load(tmp_path / "a.knok"))
     suffixes = sorted(Path(name).suffix for name in zipfile.ZipFile(tmp_path / "a.knok").namelist())
-    assert suffixes == [".bin", ".json", ".mlir", ".mlir", ".vmfb", ".vmfb"]
+    others = [suffix for suffix in suffixes if suffix not in (".ll", ".o")]
+    assert others == [".bin", ".json", ".json", ".mlir", ".mlir", ".vmfb"]
 
 
-def test_it_runs_without_the_compiler_ipython_or_graphviz(saved):
+@pytest.mark.parametrize("is_from_elsewhere", [False, True])
+def test_it_runs_without_the_compiler_ipython_or_graphviz(saved, is_from_elsewhere, monkeypatch):
+    def move(manifest):
+        (variant,) = manifest["variants"]
+        kernels = [[llvm_ir, llvm_ir] for llvm_ir, _ in variant["kernels"]]
+        variant.update(system="another system", iree_version="2.0", kernels=kernels)
+
+    saved = edited(saved, move) if is_from_elsewhere else saved
+    monkeypatch.setenv("KNOK_LAB_CACHE", str(saved.parent / "empty"))
     code = f"""
 import sys, psutil, knok_lab as kl
 artifact = kl.Artifact.load({str(saved)!r})
 print(kl.Engine().run(artifact, [1] * 4, [2] * 4), psutil.Process().children())
-assert not {{"iree.compiler", "IPython", "pygraphviz"}} & set(sys.modules)
+assert not {{"iree.compiler", "iree.runtime", "IPython", "pygraphviz"}} & set(sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[3. 3. 3. 3.] []\n"
 
@@ -153,8 +163,8 @@ def test_a_damaged_file_is_a_clear_error(saved):
 
 
 def test_a_newer_format_is_a_clear_error(saved):
-    with pytest.raises(kl.ArtifactError, match=r"has format 2.*\n.*Upgrade"):
-        kl.Artifact.load(edited(saved, lambda manifest: manifest.update(format=2)))
+    with pytest.raises(kl.ArtifactError, match=r"has format 3.*\n.*Upgrade"):
+        kl.Artifact.load(edited(saved, lambda manifest: manifest.update(format=3)))
 
 
 def test_code_for_features_that_this_cpu_lacks_is_not_run(saved, monkeypatch):
@@ -164,6 +174,8 @@ def test_code_for_features_that_this_cpu_lacks_is_not_run(saved, monkeypatch):
 
 
 def test_a_module_from_another_iree_is_built_again_without_its_own_flags(saved, compiles):
+    add4.compile("vmvx").save(saved)
+
     def age(manifest):
         (variant,) = manifest["variants"]
         variant.update(iree_version="2.0", module=variant["mlir"])
@@ -180,6 +192,28 @@ def test_format_1_still_runs(driver):
     if driver == "local-task" and processor.family() != "x86_64":
         pytest.skip("the stored code is for x86-64")
     expect_lookup(kl.Engine(driver), kl.Artifact.load(ROOT / "tests/fixtures/format-1.knok"))
+
+
+@kl.graph
+def every_step(table: InOut[f32[40, 8]], place: i32, xs: f32[3, 8]):
+    table[place] = xs[0]
+    last, stack = kl.scan(lambda h, x: (h[::-1] + x, h), table[0], xs, reverse=True)
+    return kl.cond(place > 1, lambda: last, lambda: -last), stack[place]
+
+
+@pytest.mark.skipif(processor.family() != "x86_64", reason="the stored code is for x86-64")
+def test_format_2_still_runs():
+    """They hold `lookup` and `every_step`, for cpu:x86-64."""
+    engine, fixtures = kl.Engine(), ROOT / "tests/fixtures"
+    expect_lookup(engine, kl.Artifact.load(fixtures / "format-2.knok"))
+    artifact = kl.Artifact.load(fixtures / "format-2-steps.knok")
+    table, xs = np.zeros((40, 8), np.float32), normal(3, 8)
+    with pytest.raises(kl.RangeError):
+        engine.run(artifact, table, 30, xs)
+    assert not table.any()
+    last, row = engine.run(artifact, table, 1, xs)
+    kl.assert_close(last, -(xs[2] + xs[1][::-1] + xs[0]))
+    assert np.array_equal(row, xs[2]) and np.array_equal(table[1], xs[0])
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])

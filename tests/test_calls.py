@@ -53,6 +53,7 @@ def test_arrays_as_users_have_them(form):
         np.testing.assert_array_equal(run(FORMS[form]), X * 2, strict=True)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_arrays_on_any_16_byte_boundary():
     for offset in (16, 32, 48):
         np.testing.assert_array_equal(doubled.to("cpu")(misaligned(X, offset)), X * 2)
@@ -87,6 +88,7 @@ def test_keywords_defaults_and_counts():
         g([1, 2], 1, 1)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_results_share_memory_with_nothing():
     weights = np.ones(4, np.float32)
 
@@ -111,6 +113,7 @@ def test_results_outlive_their_graph_and_later_calls():
     assert all(np.array_equal(result, (X + n) * 2) for n, result in enumerate(results))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_updates_leave_arguments_and_weights_alone():
     weights = np.zeros((4, 2), np.float32)
 

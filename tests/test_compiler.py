@@ -1,5 +1,6 @@
 """The stages, the cache and the worker process."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -10,14 +11,14 @@ import time
 import numpy as np
 import psutil
 import pytest
-from helpers import graph_for, normal
+from helpers import graph_for, normal, program_of, run
 
 import knok_lab as kl
-from knok_lab.compiler import cache, program
+from knok_lab.compiler import cache, planned, program
 from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
 from knok_lab.process import Worker
-from knok_lab.workers import compiler_worker
+from knok_lab.workers import compiler_worker, helping_compilers
 
 X = normal(4)
 # Each sine is a few hundred operations, so this keeps the compiler busy for many seconds.
@@ -53,29 +54,70 @@ assert g(1) == -1 and g.mlir() and not {"iree.compiler", "pygraphviz", "IPython"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
 
 
-def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, compiles, monkeypatch):
-    def compiled(graph):
-        before = len(list(folder.iterdir()))
+def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, monkeypatch):
+    def is_compiled(graph):
         graph(X)
-        return len(list(folder.iterdir())) - before
+        return not program_of(graph).compilation.was_cached
 
-    assert [compiled(fresh()), compiled(fresh()), compiled(fresh(3.0))] == [1, 0, 1]
-    assert compiles == ["compile_module"] * 2
-    assert compiled(fresh().to("cpu", ["--iree-opt-level=O1"])) == 1
-    for owner, fact in ((processor, "description"), (program, "toolchain")):
+    assert [is_compiled(graph) for graph in (fresh(2.5), fresh(2.5), fresh(3.5))] == [1, 0, 1]
+    assert is_compiled(fresh(2.5).to("cpu", ["--iree-opt-level=O1"]))
+    for owner, fact in ((processor, "description"), (program, "_compiler_version")):
         changed = getattr(owner, fact)() + " another"
         monkeypatch.setattr(owner, fact, lambda changed=changed: changed)
-        assert compiled(fresh()) == 1
+        assert is_compiled(fresh(2.5))
 
 
+def layers(count, scale):
+    def function(x, w):
+        for k in range(count):
+            x = kl.softmax(kl.tanh(x @ w[k]))
+        return x * scale
+
+    return graph_for(function, normal(9, 23), normal(count, 23, 23))
+
+
+def test_equal_layers_compile_once_and_an_edit_compiles_what_it_changed(folder, compiles):
+    def compiled_kernels(graph):
+        compiles.clear()
+        assert graph.check().passed
+        return compiles.count("compile_kernel")
+
+    assert compiled_kernels(first := layers(30, 2)) == 3
+    assert compiled_kernels(layers(30, 3)) == 1 and compiled_kernels(layers(7, 2)) == 0
+    for entry in folder.iterdir():
+        entry.unlink()
+    assert compiled_kernels(layers(30, 2)) == 0, "those of `first` are in memory"
+    assert compiled_kernels(layers(30, 4)) == 1 and first
+
+
+@pytest.mark.skipif(processor.cores() == 1, reason="there is one core")
+def test_new_kernels_are_shared_among_compilers(folder, monkeypatch):
+    busy, call = set(), Worker.call
+
+    def watched(worker, job, *arguments):
+        busy.update([worker] * (job == "compile_kernel"))
+        return call(worker, job, *arguments)
+
+    helping_compilers(2)[0].call("warm_up", program_of(fresh()).flags)
+    monkeypatch.setattr(Worker, "call", watched)
+    results = run(lambda x: [kl.tanh(x) * (k + 0.123) for k in range(20)], X)
+    kl.assert_close(results, [np.tanh(X) * (k + 0.123) for k in range(20)])
+    assert len(busy) > 1
+
+
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-1] + b"?"])
 def test_a_damaged_entry_is_compiled_again(folder, compiles, damage):
-    expected = fresh()(X)
-    (entry,) = folder.iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
+    def result():
+        gc.collect()  # so that no kernel is left in memory
+        return fresh(4.5)(X)
+
+    expected = result()
+    for entry in folder.iterdir():
+        entry.write_bytes(damage(entry.read_bytes()))
     for _ in range(2):
-        assert (fresh()(X) == expected).all()
-    assert len(compiles) == 2
+        assert (result() == expected).all()
+    assert sum(job.startswith("compile") for job in compiles) == 2
 
 
 def test_the_cache_drops_its_least_recently_used_entries_and_nothing_else(folder, monkeypatch):
@@ -119,8 +161,8 @@ def test_a_fault_in_our_own_code_is_an_error_and_is_not_tried_again(folder, monk
     worker.call("break_our_code_once")
     monkeypatch.setattr(program, "compiler_worker", worker)
     with pytest.raises(kl.CompileError, match=r"a fault in knok-lab.*\n.*ZeroDivisionError"):
-        fresh()(X)
-    kl.assert_close(fresh()(X), np.exp(X) * 2)
+        fresh(5.5)(X)
+    kl.assert_close(fresh(5.5)(X), np.exp(X) * 5.5)
 
 
 def test_a_malformed_pass_pipeline_is_an_error(folder):
@@ -129,17 +171,17 @@ def test_a_malformed_pass_pipeline_is_an_error(folder):
 
 
 def test_interrupt_ends_a_compile_and_keeps_the_notebook(notebook, capsys, monkeypatch):
-    compile = program.Program._compile
+    share_out = planned.share_out
 
-    def interrupted(self):
+    def interrupted(*arguments):
         """Timed from the cell's start, the signal could fall between two of the worker's jobs."""
-        monkeypatch.setattr(program.Program, "_compile", compile)
+        monkeypatch.setattr(planned, "share_out", share_out)
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        return compile(self)
+        return share_out(*arguments)
 
     notebook.run("kept = 1")
     worker = compiler_worker.start()
-    monkeypatch.setattr(program.Program, "_compile", interrupted)
+    monkeypatch.setattr(planned, "share_out", interrupted)
     with pytest.raises(KeyboardInterrupt):
         notebook.graph(SLOW, "")
     assert worker.poll() == -signal.SIGKILL and "cpu · interrupted" in capsys.readouterr().out

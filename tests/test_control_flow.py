@@ -107,11 +107,13 @@ def test_loops_and_branches_are_boxes_in_the_picture():
     assert all(text in branching.job({}, {}).draw().svg for text in ("if true", "if false"))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_step_does_not_copy_the_whole_stack():
     stream = rnn.specialize(T=1000).mlir("stream")
     assert "stream.cmd.copy" in stream and not re.search(r"stream.cmd.copy .*\], %c16000 :", stream)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_each_step_waits_for_the_one_before():
     """Queued all at once, the steps crash the thread pool only now and then."""
     stream = rnn.specialize(T=1000).mlir("stream")
@@ -120,6 +122,7 @@ def test_each_step_waits_for_the_one_before():
 
 
 @mock.patch("knok_lab.compiler.program.repays_threads", lambda function: True)
+@pytest.mark.usefixtures("either_way")
 def test_a_long_loop_on_the_thread_pool():
     xs, w = normal(3000, 4), normal(4, 4) / 4
     gradient = kl.grad(graph_for(lambda xs, w: rnn(xs, w)[1].mean(), xs, w), 1)
@@ -127,6 +130,7 @@ def test_a_long_loop_on_the_thread_pool():
 
 
 @mock.patch("knok_lab.compiler.program.repays_threads", lambda function: True)
+@pytest.mark.usefixtures("either_way")
 def test_a_branch_may_pass_on_a_tensor_that_is_also_a_result():
     def function(flag, x):
         y = x + 1
@@ -137,12 +141,14 @@ def test_a_branch_may_pass_on_a_tensor_that_is_also_a_result():
         assert total == expected and y.tolist() == [2, 3]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_two_stacks_of_one_type_stay_apart():
     xs = normal(5, 3)
     _, (doubles, squares) = run(lambda xs: kl.scan(lambda c, x: (c, (x * 2, x * x)), None, xs), xs)
     assert (doubles == xs * 2).all() and (squares == xs * xs).all()
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_loops_result_can_be_joined_to_another_tensor():
     def function(x):
         other = -x

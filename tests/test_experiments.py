@@ -108,18 +108,18 @@ def test_a_sweep_on_threads_and_on_a_dask_cluster():
 def test_tune_remembers_the_winner_for_an_equal_graph(monkeypatch, tmp_path):
     monkeypatch.setenv("KNOK_LAB_CACHE", str(tmp_path))
     graph = layer().specialize(B=6)
-    wanted = replace(graph.job({}, {}).instance.program.choices, vectorizes=False)
+    wanted = replace(graph.job({}, {}).instance.program.choices, is_threaded=False)
 
     def rigged(entries, _):
         return [rounds(*[1 if own.choices == wanted else 2] * 9) for own, _ in entries]
 
     monkeypatch.setattr(tuner, "contest", rigged)
     tuning = graph.tune(budget=600)
-    assert (tuning.winner, tuning.speedup, len(tuning.seconds)) == (wanted, 2, 8)
+    assert (tuning.winner, tuning.speedup, len(tuning.seconds)) == (wanted, 2, 4)
     for tuned in (graph, layer().specialize(B=6)):
         assert tuned.job({}, {}).instance.program.choices == wanted and tuned.check().passed
 
 
 def test_tune_stops_at_its_budget():
     tuning = layer().tune(normal(2, 24), budget=0)
-    assert (len(tuning.seconds), tuning.untried) == (1, 7) and "did not fit" in repr(tuning)
+    assert (len(tuning.seconds), tuning.untried) == (1, 3) and "did not fit" in repr(tuning)

@@ -120,8 +120,8 @@ def test_folding_searching_downloading_and_the_keyboard(lab):
     expect(card.get_by_role("tab", selected=True)).to_have_text("Rewrites")
     lower_to(card, "dispatch-creation")
     card.get_by_role("button", name="Passes").click()
-    card.get_by_role("button", name="FormDispatchRegions").click()
-    expect(card.locator(".knok-added").first).to_contain_text("flow.dispatch.region")
+    card.get_by_role("button", name="knok-lab's plan").click()
+    expect(card.locator(".knok-added").first).to_contain_text("hal.pipeline.layout")
 
 
 def expect_explorable_with_no_kernel(card):
@@ -132,13 +132,13 @@ def expect_explorable_with_no_kernel(card):
     open_tab(card, "Kernels")
     expect(lit(card, "button")).to_have_text(["1matmul + abs + sqrt"])
     lower_to(card, "flow")
-    expect(lit(card, ".knok-line").filter(has_text="math.absf")).to_be_visible()
+    expect(lit(card, ".knok-line").filter(has_text="math.absf").first).to_be_visible()
 
 
 def test_a_saved_card_is_explorable_with_no_kernel_trusted_or_not(lab):
     card = run(lab, "kept.ipynb", ROOTS)
     lower_to(card, "flow")
-    expect(card.locator(".knok-code")).to_contain_text("flow.executable")
+    expect(card.locator(".knok-code")).to_contain_text("hal.executable")
     lab.save()
     assert (lab.folder / "kept.ipynb").stat().st_size < 100_000
     lab.stop_kernel()
@@ -155,7 +155,7 @@ def test_keep_all_saves_every_view_and_a_dead_kernel_is_an_error_in_the_card(lab
     card.get_by_role("button", name="Keep all").click()
     expect(card.locator(".knok-spinner")).to_have_count(0)
     answers = saved_document(lab, "all.ipynb")["answers"]
-    assert {"text/assembly", "picture/vm", "profile", "op/2", "diff/flow/0"} <= answers.keys()
+    assert {"text/assembly", "picture/vm", "profile", "op/2", "diff/stream/0"} <= answers.keys()
     lab.run_all()
     expect(card.locator(".knok-good")).to_have_count(1)
     lab.stop_kernel()
@@ -176,7 +176,7 @@ def test_a_card_goes_on_saving_after_the_page_is_loaded_again(lab):
     expect(card.get_by_label("Target", exact=True)).to_have_value("vmvx")
     expect(card.locator(".knok-good")).to_have_count(1)
     lower_to(card, "flow")
-    expect(card.locator(".knok-code")).to_contain_text("flow.executable")
+    expect(card.locator(".knok-code")).to_contain_text("hal.executable")
     saved = saved_document(lab, "again.ipynb")
     assert saved["target"] == "vmvx" and "text/flow" in saved["answers"]
     card.get_by_role("button", name="Keep all").click()

@@ -138,7 +138,7 @@ LONG_LOOP = """func.func @main(%x: tensor<4xf32>, %n: tensor<i32>)
 }"""
 
 
-@mock.patch("knok_lab.compiler.tuning.repays_threads", lambda function: True)
+@mock.patch("knok_lab.compiler.program.repays_threads", lambda function: True)
 def test_branches_and_loops_may_pass_on_a_tensor_that_is_also_a_result():
     branch, loop = kl.from_mlir(PASSED_ON), kl.from_mlir(LONG_LOOP)
     for flag, expected in ((True, [-2, -4]), (False, [-4, -16])):

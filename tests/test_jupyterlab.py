@@ -86,7 +86,7 @@ def test_without_the_extension_the_widget_works_and_a_saved_card_shows(lab):
     lab.create("bare.ipynb", "%load_ext knok_lab", LAYER)
     lab.run_all()
     lower_to(lab.cards, "flow")
-    expect(lab.cards.locator(".knok-code")).to_contain_text("flow.executable")
+    expect(lab.cards.locator(".knok-code")).to_contain_text("hal.executable")
     expect(lab.cards.get_by_title("Open in side panel")).to_be_hidden()
     lab.save()
     lab.open("bare.ipynb")

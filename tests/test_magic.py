@@ -77,7 +77,7 @@ def test_quiet_shows_and_compiles_nothing_but_checks_types(notebook, shown, comp
 def test_no_run_compiles_only(shown, compiles):
     text = shown("def g(x: f32[7]):\n    return x * 1.2345", "--no-run")
     assert "compiled, not run" in text and "Result" not in text
-    assert "compile_module" in compiles
+    assert "compile_kernel" in compiles
 
 
 def test_the_target_comes_from_the_option_or_the_config(notebook, shown):

@@ -30,6 +30,7 @@ def test_kernels_have_their_calls_names_and_their_lines(decorator):
     assert "second: matmul + floor" in repr(profile) and "GFLOP/s" in profile._repr_html_()
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_kernel_in_a_loop_counts_every_step_and_one_in_a_skipped_branch_none():
     profile = graph_of("""
 def g(x: f32[8, 8], go: bool = False):
@@ -56,10 +57,12 @@ def test_the_callers_arrays_are_left_alone():
     assert double.profile(x).kernels and np.array_equal(x, normal(64))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_packed_products_are_profiled():
     graph = graph_of("\ndef g(a: f32[130, 70], b: f32[70, 1030]):\n    return a @ b")
-    assert "mmt4d" in graph.mlir("executable-configurations")
-    assert sum(kernel.flops for kernel in graph.profile().kernels) == 2 * 130 * 1030 * 70
+    kernels = graph.profile().kernels
+    assert "(copy)" in kernels[0].name and kernels[0].seconds > 0
+    assert sum(kernel.flops for kernel in kernels) == 2 * 130 * 1030 * 70
 
 
 @needs_vulkan
@@ -79,12 +82,12 @@ def findings(code, seconds, whole):
 
 def test_findings_follow_from_the_times_and_the_ir():
     code = "\ndef g(a: f32[512, 512]):\n    return softmax(a @ a)"
-    product, rows, between = findings(code, [3e-3, 1e-3], 4e-3)
+    product, rows, between = findings(code, [1e-9, 3e-3, 1e-3], 4e-3)  # the first only packs
     assert (product.kind, rows.kind) == ("compute-bound", "below the roof")
     assert "89 GFLOP/s" in product.text and "75% of the time" in product.text
-    assert between.kernels == (1, 2) and "1 MiB is written out" in between.text
-    assert findings(code, [1e-3, 2.5e-4], 2e-3)[1].kind == "memory-bound"
-    assert findings(code, [1e-3, 1e-3], 1)[0].kind == "overhead"
+    assert between.kernels == (2, 3) and "1 MiB is written out" in between.text
+    assert findings(code, [1e-9, 1e-3, 2.5e-4], 2e-3)[1].kind == "memory-bound"
+    assert findings(code, [1e-9, 1e-3, 1e-3], 1)[0].kind == "overhead"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86 code")
@@ -93,6 +96,7 @@ def test_a_kernel_of_scalar_instructions_is_found():
     assert found.kind == "not vectorized"
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_softmax_that_is_written_out_keeps_each_of_its_lines():
     @kl.graph
     def written_out(x: kl.f32[4, 64, 64]):

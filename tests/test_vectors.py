@@ -5,7 +5,7 @@ import random
 import numpy as np
 import oracles
 import pytest
-from helpers import graph_for, normal
+from helpers import graph_for, normal, program_of
 
 import knok_lab as kl
 from knok_lab.primitives.evaluator import evaluate
@@ -78,7 +78,7 @@ def test_drawn_sizes(make, target):
     graph = graph_for(every_case, *arrays, target=target)
     for result, own, (_, _, expected) in zip(graph(*arrays), inputs, cases, strict=True):
         kl.assert_close(result, expected(*map(np.float64, own)), rtol=1e-4, atol=1e-4)
-    assert graph.mlir("executable-configurations").count("no_pipeline")
+    assert {k.tiling.strategy for k in program_of(graph).plan.kernels} & {"blocks", "rows"}
 
 
 @pytest.mark.parametrize("length", [5, 16, 77])
@@ -93,19 +93,19 @@ def test_a_nan_anywhere_in_a_row_or_column_reaches_its_extremes(length):
 
 
 def test_exp_is_within_one_unit_in_the_last_place_over_its_whole_range():
-    x = np.linspace(-90, 90, 2**18, dtype=np.float32)
+    x = np.linspace(-110, 90, 2**18, dtype=np.float32)
     x[:6] = np.nan, np.inf, -np.inf, 0, 88.7228, 88.7229
     pairs = np.stack([x, x], 1)
     graph = graph_for(lambda x: kl.exp(x).max(1), pairs)
     assert "math.exp" not in graph.mlir("executable-configurations")
     exact = np.exp(np.float64(x))
-    is_normal = (exact > 1.18e-38) & (exact < np.finfo(np.float32).max)
+    is_finite = exact < np.finfo(np.float32).max
     result = graph(pairs)
     assert (
-        abs(result[is_normal] - exact[is_normal]) < np.spacing(np.float32(exact[is_normal]))
+        abs(result[is_finite] - exact[is_finite]) < np.spacing(np.float32(exact[is_finite]))
     ).all()
     np.testing.assert_array_equal(result[:4], [np.nan, np.inf, 0, 1])
-    assert (result[exact > 3.40283e38] == np.inf).all() and not result[exact < 1.17e-38].any()
+    assert (result[exact > 3.40283e38] == np.inf).all()
 
 
 @pytest.mark.parametrize("length", [8191, 8193])
@@ -136,11 +136,47 @@ def test_constant_weights_in_panels(target):
     kl.assert_close(evaluate(legal, [x, *programs[0].weights])[0], graph(x), rtol=1e-4, atol=1e-5)
 
 
+def transposes(draw):
+    rows, columns = draw(), draw()
+    return ((2, rows, columns), (columns, rows)), *[lambda a, b: a.mT * 2 + b] * 2
+
+
+def views(draw):
+    def function(x):
+        return x[::-1, ::2] + x[:, ::-2] * x[:, :1] + x.cumsum(1)[:, ::-3].mean()
+
+    return ((draw(), 2 * draw()),), function, function
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", [*TARGETS, "cpu:x86-64"])
+@pytest.mark.parametrize("make", [transposes, views])
+def test_drawn_sizes_of_views(make, target):
+    generator = random.Random(f"{make.__name__} {target}")
+    for _ in range(8):
+        shapes, ours, expected = make(lambda: generator.choice(SIZES))
+        arrays = [normal(*shape, seed=k) for k, shape in enumerate(shapes)]
+        result = graph_for(ours, *arrays, target=target)(*arrays)
+        kl.assert_close(result, expected(*map(np.float64, arrays)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_ragged_operand_is_packed(is_transposed, target):
+    a, b = normal(2, 61, 301), normal(2, 301, 301)
+    graph = graph_for(lambda a, b: a @ (b.mT if is_transposed else b)[..., 2:], a, b, target=target)
+    expected = np.float64(a) @ (b.mT if is_transposed else b)[..., 2:]
+    kl.assert_close(graph(a, b), expected, atol=1e-3)
+    assert program_of(graph).plan.origins[0].only_copies
+
+
+@pytest.mark.usefixtures("without_plans")
 def test_a_deep_packed_product_shares_its_panels():
     a, b, c = normal(530, 1500), normal(1500, 1210), normal(1210)
     graph = graph_for(lambda a, b, c: kl.relu(a @ b + c), a, b, c)
     kl.assert_close(graph(a, b, c), np.maximum(a.astype(np.float64) @ b + c, 0), atol=1e-3)
     assert "mmt4d" in graph.mlir("executable-configurations")
-    codes = graph.with_inputs((a, b, c), {})[0].program.module.report["codes"].values()
+    codes = graph.with_inputs((a, b, c), {})[0].program.compilation.report["codes"].values()
     (product,) = (code for code in codes if code["summed"])
     assert min(product["tiles"]["distribution"][:2]) > 1

@@ -20,6 +20,7 @@ def exactly(actual, expected):
     kl.assert_close(actual, np.asarray(expected), rtol=0, atol=0)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_f64_is_not_computed_in_f32():
     exactly(run(lambda x: (x + 1e-12) - 1, F64(1)), (1 + 1e-12) - 1)
 
@@ -35,6 +36,7 @@ if processor.family() == "x86_64":  # a CPU without FMA
 
 
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
+@pytest.mark.usefixtures("either_way")
 def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, target):
     names = [name for name in TRANSCENDENTALS if name != "power"]
     x, info = numbers_of_every_size(dtype), np.finfo(dtype)
@@ -51,6 +53,7 @@ def test_elementary_functions_are_good_to_a_few_last_places_everywhere(dtype, ta
 
 
 @pytest.mark.parametrize(("dtype", "target"), EVERYWHERE)
+@pytest.mark.usefixtures("either_way")
 def test_power_and_remainder_everywhere(dtype, target):
     x, info = numbers_of_every_size(dtype), np.finfo(dtype)
     y = np.random.default_rng(1).permutation(x)
@@ -62,6 +65,7 @@ def test_power_and_remainder_everywhere(dtype, target):
     kl.assert_close(rests, x % y, rtol=0, atol=info.tiny, where=is_normal)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_powers_at_the_edges():
     exactly(run(lambda x, y: x**y, F32([-2, 0, 1, -2]), F32([2, 0, np.nan, 3])), [4, 1, 1, -8])
     exactly(run(lambda x, y: x**y, np.int32([-2, 0, 3]), np.int32([3, 0, 19])), [-8, 1, 3**19])
@@ -70,12 +74,14 @@ def test_powers_at_the_edges():
 
 
 @pytest.mark.parametrize("shape", [(10**7,), (10**7 + 19,), (3, 10**6 + 3), (10**6 + 3, 3)])
+@pytest.mark.usefixtures("either_way")
 def test_long_sums(shape):
     axis = int(np.argmax(shape))
     total = run(lambda x: x.sum(axis), np.full(shape, 0.1, F32))
     kl.assert_close(total, np.full(total.shape, max(shape) * float(F32(0.1))), rtol=2e-5)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_long_products_running_sums_and_scatters():
     count = 1_000_003
     x, expected = np.full(count, 0.1, F32), count * float(F32(0.1))
@@ -90,6 +96,7 @@ def test_long_products_running_sums_and_scatters():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.usefixtures("either_way")
 def test_16_bit_sums_do_not_stall(dtype):
     ones = np.ones(10_000, dtype)
     for total in run(lambda x: (x.sum(), x @ x, x.cumsum()[-1], x.mean() * 10_000), ones):
@@ -98,12 +105,14 @@ def test_16_bit_sums_do_not_stall(dtype):
     exactly(run(lambda a: a.sum(0), np.ones((1000, 3), dtype)), np.full(3, 1000))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_rounding_to_bf16_is_kept():
     x = normal(100)
     exactly(run(lambda x: x.astype(kl.bf16).astype(kl.f32), x), x.astype(BF16).astype(F32))
     exactly(run(lambda x: (x + 1) - 1, x.astype(BF16)), (x.astype(BF16) + BF16(1)) - BF16(1))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_nan_wins_in_maximum_and_argmax():
     x = F32([1, np.nan, 3, np.nan] * 64)
     larger, largest, place = run(lambda x: (kl.maximum(x, 2)[:4], x.max(), x.argmax()), x)
@@ -112,6 +121,7 @@ def test_nan_wins_in_maximum_and_argmax():
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.usefixtures("either_way")
 def test_integer_division_never_traps(dtype):
     least = np.iinfo(dtype).min
     results = run(
@@ -123,6 +133,7 @@ def test_integer_division_never_traps(dtype):
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63), 2**63 - 1])
+@pytest.mark.usefixtures("either_way")
 def test_an_index_out_of_range_is_an_error_at_its_line(index):
     @kl.graph
     def g(x: kl.f32[5], safe: kl.i64[2], ids: kl.i64[2], places: kl.i64[2]):
@@ -139,17 +150,19 @@ def test_an_index_out_of_range_is_an_error_at_its_line(index):
         assert call(x, good, good, good)[0] == 2 * x[0]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_product_of_no_terms():
     exactly(run(lambda a, b: a @ b, normal(3, 0), normal(0, 2)), np.zeros((3, 2)))
 
 
-def test_subnormals_count_as_zero_and_check_says_so():
+def test_on_irees_runtime_subnormals_count_as_zero_and_check_says_so():
     x = F32([1e-40, 1])
-    graph = graph_for(lambda x: x * 1e30, x)
+    graph = graph_for(lambda x: x * 1e30, x).stage("flow").resume()
     report = graph.check(x)
     assert graph(x)[0] == 0 and report.passed and "subnormal" in repr(report)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_product_is_rounded_before_it_is_subtracted():
     x = normal(100)
     exactly(run(lambda a, b: a * a - b * b, x, x), np.zeros(100))
@@ -166,6 +179,7 @@ FUSED_WRONGLY = {
 
 @pytest.mark.parametrize("size", [3, 64])
 @pytest.mark.parametrize("name", FUSED_WRONGLY)
+@pytest.mark.usefixtures("either_way")
 def test_fusion_keeps_values_whole(name, size):
     x, function = normal(size, size, size), FUSED_WRONGLY[name]
     graph = graph_for(lambda x: function(kl, x), x)
@@ -173,6 +187,7 @@ def test_fusion_keeps_values_whole(name, size):
     assert not program_of(graph).compilation.unfused
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_kernel_that_iree_cannot_generate_is_split():
     def both(x):
         negated = -kl.attention(x, x, x)
@@ -185,6 +200,7 @@ def test_a_kernel_that_iree_cannot_generate_is_split():
 
 
 @pytest.mark.parametrize("target", ["cpu", IREES_VECTORS])
+@pytest.mark.usefixtures("either_way")
 def test_a_constant_term_is_added_every_time(target):
     def totals(x, whole):
         always = (whole <= whole).astype(kl.f32)  # IREE folds this to a constant itself
@@ -193,10 +209,12 @@ def test_a_constant_term_is_added_every_time(target):
     exactly(np.array(run(totals, normal(40), np.int32(range(40)), target=target)), [40] * 4)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_an_update_may_read_the_tensor_that_it_updates():
     exactly(run(lambda x: (y := x.at[0].set(9)).at[1:].set(y[:-1]), F32([1, 2, 3])), [9, 9, 2])
 
 
+@pytest.mark.usefixtures("either_way")
 def test_nested_insertions_keep_their_strides():
     exactly(
         run(lambda v: kl.pad(kl.zeros(5).at[::2].set(v), (0, 1)), F32([1, 2, 3])),
@@ -221,6 +239,7 @@ def require_packed_attention(rows, heads, target):
     ("rows", "heads", "target"),
     [*((rows, 8, "cpu:avx512") for rows in (79, 95, 111, 127, 143, 255)), (79, 4, "cpu:avx2")],
 )
+@pytest.mark.usefixtures("without_plans")
 def test_each_head_is_padded_when_attention_is_packed(rows, heads, target):
     require_packed_attention(rows, heads, target)
 
@@ -301,12 +320,14 @@ def test_floats_are_multiplied_in_order(target):
         exactly(result, np.ones_like(result))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_the_gradient_of_a_product_multiplies_in_order():
     x = F32(2) ** F32([-100, 100, 100, -100, -100, 100])
     exactly(run(lambda x: kl.grad(kl.prod)(x), x), 1 / x)
 
 
 @pytest.mark.skipif(processor.family() != "x86_64", reason="it is for x86")
+@pytest.mark.usefixtures("either_way")
 def test_f16_is_converted_exactly_by_a_cpu_without_f16c():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
@@ -351,6 +372,7 @@ UNGENERATED = {
 
 
 @pytest.mark.parametrize("name", UNGENERATED)
+@pytest.mark.usefixtures("either_way")
 def test_what_iree_cannot_generate_is_foreseen(name):
     function, target, dtype, *shapes = UNGENERATED[name]
     arrays = [normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes)]
@@ -361,6 +383,7 @@ def test_what_iree_cannot_generate_is_foreseen(name):
     assert not program_of(graph).compilation.unfused
 
 
+@pytest.mark.usefixtures("either_way")
 def test_the_gradient_of_a_classifier_takes_one_compile():
     def loss(x, labels, w1, b1, w2, b2):
         return kl.cross_entropy(kl.relu(x @ w1 + b1) @ w2 + b2, labels)
@@ -371,6 +394,7 @@ def test_the_gradient_of_a_classifier_takes_one_compile():
     assert graph.check(*arguments).passed and not program_of(graph).compilation.unfused
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_product_does_not_write_its_columns_as_rows():
     """That would halve its speed."""
     a, b = normal(48, 32), normal(32, 80)
@@ -379,6 +403,7 @@ def test_a_product_does_not_write_its_columns_as_rows():
     kl.assert_close(graph(a, b), (F64(a) @ b).T, atol=1e-5)
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_long_chain_is_cut_into_kernels():
     """IREE's time to compile one kernel grows with the square of its length."""
 
@@ -402,12 +427,14 @@ KEPT_APART = {
 
 
 @pytest.mark.parametrize("name", KEPT_APART)
+@pytest.mark.usefixtures("without_plans")
 def test_what_iree_would_fuse_badly_gets_two_kernels(name):
     function, shape = KEPT_APART[name]
     graph = graph_for(function, x := normal(*shape))
     assert graph.mlir("flow").count("flow.dispatch @") == 2 and graph.check(x).passed
 
 
+@pytest.mark.usefixtures("either_way")
 def test_a_call_that_iree_inlines_keeps_its_result_whole():
     @kl.graph(inline=False)
     def peaks(x: kl.f32[64, 64]):
@@ -418,6 +445,7 @@ def test_a_call_that_iree_inlines_keeps_its_result_whole():
     exactly(differences, x.max(1)[:, None] - x.max(1))
 
 
+@pytest.mark.usefixtures("either_way")
 def test_each_call_computes_a_constant_result_anew():
     """IREE would compute it once, into a global that every call hands out."""
     graph = graph_for(lambda _: kl.sin(kl.arange(100_000).astype(kl.f32)), F32(0))

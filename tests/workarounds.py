@@ -1,7 +1,8 @@
 """How to switch off each workaround for a fault of IREE's, and the test that then fails.
 
-A row maps dotted names to what stands in for them. Those in `lowering` and `pipeline` are replaced
-in the compiler's worker, and the others where the graph is called.
+A row maps dotted names to what stands in for them. Those in `lowering`, `worker` and `pipeline` are
+replaced in the compiler's worker, and the others where the graph is called. On the CPU, IREE forms
+the kernels, except in the rows for `worker`.
 """
 
 import contextlib
@@ -92,6 +93,15 @@ def unfenced_in(rule):
         return x if sys._getframe(1).f_code.co_name == rule else lowering("tensors").fenced(x)
 
     return {"lowering.rules.fenced": fenced}
+
+
+def empty_tensor(type):
+    return importlib.import_module("iree.compiler.dialects.flow").tensor_empty(type, [])
+
+
+def irees_copy(self, buffer):
+    flow = importlib.import_module("iree.compiler.dialects.flow")
+    return flow.tensor_clone(self.tensors[buffer], [])
 
 
 def forgetting_the_copies(self, arguments):
@@ -336,6 +346,19 @@ WORKAROUNDS = {
         "test_memory.test_several_arguments_that_must_be_copied",
         *("cpu", 1000),
     ),
+    "a tensor for each kernel": (
+        {"worker.emit.plans._own_tensor": empty_tensor},
+        "test_plans.test_an_export_keeps_equal_tensors_apart",
+    ),
+    "copies by a kernel": (
+        {"worker.emit.plans._Host._copy": irees_copy},
+        "test_plans.test_an_export_leaves_its_arguments_alone",
+    ),
+    "subnormals in functions": (
+        {"worker.cpu.emitter.cpu_rules": lambda: lowering("elements").element_rules("llvm-cpu")},
+        "test_native_calls.test_functions_take_and_give_subnormals",
+        F32,
+    ),
     "imported gathers": (
         {"lowering.imported.reading.clamp_reads": nothing},
         IMPORTED + "a_gather_clamps",
@@ -379,7 +402,7 @@ WORKAROUNDS = {
 def switched_off(name, in_compiler):
     with contextlib.ExitStack() as patches:
         for target, replacement in WORKAROUNDS[name][0].items():
-            if target.startswith(("lowering.", "compiler.pipeline.")) == in_compiler:
+            if target.startswith(("lowering.", "worker.", "compiler.pipeline.")) == in_compiler:
                 patches.enter_context(mock.patch(f"knok_lab.{target}", replacement))
         yield
 
@@ -396,7 +419,13 @@ def complaint_without(name):
     compiler = workers.compiler_worker
     compiler._command[-1] = "altered_compiler"
     compiler.call("switch_off", name)
-    with tempfile.TemporaryDirectory() as cache, switched_off(name, in_compiler=False):
+    is_planned = any(target.startswith("worker.") for target in WORKAROUNDS[name][0])
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        switched_off(name, in_compiler=False),
+        mock.patch("knok_lab.runtime.instance.Instance.has_plan", is_planned),
+        mock.patch("knok_lab.compiler.program.helping_compilers", lambda cores: []),
+    ):
         os.environ["KNOK_LAB_CACHE"] = cache
         try:
             run(*arguments)

@@ -66,7 +66,12 @@ def _unfused(kernels: Kernels) -> Iterator[Finding]:
     large = (own for own in buffers if own["bytes"] >= _LARGE_TENSOR and own["first"] < own["last"])
     for buffer in sorted(large, key=lambda own: -own["bytes"])[:_MOST_TENSORS]:
         maker, reader = (by_mark.get(buffer[end]) for end in ("first", "last"))
-        if maker and reader and kernels.link(buffer["location"]).kernels == {maker.number}:
+        if (
+            maker
+            and maker.flops
+            and reader
+            and kernels.link(buffer["location"]).kernels == {maker.number}
+        ):
             yield Finding(
                 "not fused",
                 f"Kernels {maker.number} ({kernels.name([maker])}) and {reader.number} "

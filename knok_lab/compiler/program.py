@@ -48,8 +48,7 @@ class Compilation:
 
 
 @cache
-def toolchain() -> str:
-    """Changes with IREE's version and with our lowering's source."""
+def _sources_digest() -> str:
     package = Path(__file__).parent.parent
     parts = (
         "lowering/**/*.py",
@@ -59,8 +58,17 @@ def toolchain() -> str:
         "machine_code.py",
     )
     sources = [path for part in parts for path in sorted(package.glob(part))]
-    lowering = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return f"{importlib.metadata.version('iree-base-compiler')} {lowering}"
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@cache
+def _compiler_version() -> str:
+    return importlib.metadata.version("iree-base-compiler")
+
+
+def toolchain() -> str:
+    """Changes with IREE's version and with our back end's source."""
+    return f"{_compiler_version()} {_sources_digest()}"
 
 
 def _stripped(function: Function, done: dict[Function, Function]) -> Function:

@@ -63,11 +63,12 @@ def _with_part(whole: Any, start: Any, part: Any) -> Any:
     return part if whole.type == part.type else flow.tensor_update(whole, [], [start], part, [])
 
 
-def _dispatch(name: str, reads: Sequence[Any], target: Any) -> Any:
-    """A kernel always writes over a tensor that is its alone.
+def _own_tensor(type: Any) -> Any:
+    """For a kernel to write over. IREE merges equal results, even if one is then updated."""
+    return flow.tensor_alloca(type, [])
 
-    Otherwise IREE would merge equal results, even those that are then updated in two ways.
-    """
+
+def _dispatch(name: str, reads: Sequence[Any], target: Any) -> Any:
     symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
     tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads))])
     return flow.dispatch([target.type], [], symbols, [*reads, target], [], [], tied_operands=tied)
@@ -96,7 +97,7 @@ class _Host:
 
     def _tensor(self, buffer: int) -> Any:
         if buffer not in self.tensors:
-            self.tensors[buffer] = flow.tensor_alloca(_flat(self.buffers[buffer].type), [])
+            self.tensors[buffer] = _own_tensor(_flat(self.buffers[buffer].type))
         return self.tensors[buffer]
 
     def _is_filled(self, buffer: int) -> bool:
@@ -131,7 +132,7 @@ class _Host:
             if kernel.writes_part:
                 old = _part(self._tensor(target), _index(start), type.size)
             else:
-                old = flow.tensor_alloca(_flat(type), [])
+                old = _own_tensor(_flat(type))
             new = _dispatch(symbol_of(launch.kernel), operands, old)
             if type.size < self.buffers[target].type.size:
                 new = _with_part(self._tensor(target), _index(start), new)
@@ -141,7 +142,7 @@ class _Host:
         """By a kernel, since IREE drops its own copies even where one side is then updated."""
         type = TensorType(self.buffers[buffer].type.dtype, (self.buffers[buffer].type.size,))
         name = self.copied.setdefault(type, f"copy_{len(self.copied)}")
-        return _dispatch(name, [self.tensors[buffer]], flow.tensor_alloca(_flat(type), []))
+        return _dispatch(name, [self.tensors[buffer]], _own_tensor(_flat(type)))
 
     def _crossing(self, buffers: Sequence[int]) -> list[Any]:
         return [
