@@ -152,8 +152,9 @@ for n in range(300):
 def test_a_compiler_crash_is_an_error_and_the_next_compile_works(folder):
     with pytest.raises(kl.CompileError, match="the compiler crashed"):
         fresh().to("cpu", ["--iree-llvmcpu-target-cpu=no-such-processor"])(X)
-    compiler_worker.start().send_signal(signal.SIGSEGV)
-    kl.assert_close(fresh()(X), fresh().reference(X))
+    (worker := compiler_worker.start()).send_signal(signal.SIGSEGV)
+    worker.wait()
+    kl.assert_close(fresh(6.5)(X), np.exp(X) * 6.5)
 
 
 def test_a_fault_in_our_own_code_is_an_error_and_is_not_tried_again(folder, monkeypatch):

@@ -3,7 +3,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import graph_for, normal, run
+from helpers import graph_for, normal, run, run_on_irees_runtime
 
 import knok_lab as kl
 from knok_lab import f32, i32
@@ -23,6 +23,12 @@ def test_a_long_loop_is_as_small_as_a_short_one():
     assert short.ir.size == long.ir.size and long.mlir().count("scf.for") == 1
     for stage in ("input", "flow"):
         assert short.mlir(stage).count("\n") == long.mlir(stage).count("\n")
+
+
+@pytest.mark.parametrize("steps", [0, 1, 5])
+def test_an_exported_loop_gives_the_same(steps):
+    xs, w = normal(steps, 4), normal(4, 4, seed=1) / 4
+    np.testing.assert_equal(run_on_irees_runtime(*rnn.with_inputs((xs, w), {})), rnn(xs, w))
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2, 1000])

@@ -1,8 +1,9 @@
 from pathlib import Path
 
 import numpy as np
+import oracles
 import pytest
-from helpers import normal
+from helpers import graph_for, normal
 from scipy import special
 
 import knok_lab as kl
@@ -124,3 +125,36 @@ def test_a_stage_of_imported_mlir_is_edited_resumed_shown_and_exported(tmp_path)
     assert squares([1, 2, 3]).tolist() == [1, 4, 9] and squares.flags == graph.flags
     assert squares.mlir("input") == graph.mlir("input")
     assert "muli" in (squares.export(tmp_path / "out") / "configured.mlir").read_text()
+
+
+CONVOLUTION = """
+func.func @f(%x: tensor<2x12x10x3xf32>, %w: tensor<3x2x3x21xf32>, %b: tensor<2x5x7x21xf32>)
+    -> (tensor<2x5x7x21xf32>, tensor<2x5x7x21xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %empty = tensor.empty() : tensor<2x5x7x21xf32>
+  %start = linalg.fill ins(%zero : f32) outs(%empty : tensor<2x5x7x21xf32>) -> tensor<2x5x7x21xf32>
+  %y = CONVOLVE outs(%start : tensor<2x5x7x21xf32>) -> tensor<2x5x7x21xf32>
+  %z = CONVOLVE outs(%b : tensor<2x5x7x21xf32>) -> tensor<2x5x7x21xf32>
+  return %y, %z : tensor<2x5x7x21xf32>, tensor<2x5x7x21xf32>
+}""".replace(
+    "CONVOLVE",
+    """linalg.conv_2d_nhwc_hwcf
+    {strides = dense<[2, 1]> : tensor<2xi64>, dilations = dense<[1, 3]> : tensor<2xi64>}
+    ins(%x, %w : tensor<2x12x10x3xf32>, tensor<3x2x3x21xf32>)""",
+)
+
+
+def test_a_plain_convolution_gets_our_kernel():
+    x, w, b = normal(2, 12, 10, 3), normal(3, 2, 3, 21), normal(2, 5, 7, 21)
+    graph, expected = kl.from_mlir(CONVOLUTION), oracles.conv2d(x, w, (2, 1), dilation=(1, 3))
+    for result, added in zip(graph(x, w, b), (0, b), strict=True):
+        kl.assert_close(result, expected + added, atol=1e-5)
+    assert "no_pipeline" in graph.mlir("flow") and "no_pipeline" not in graph.mlir()
+    assert [kernel.flops for kernel in graph.profile().kernels].count(2 * b.size * 18) == 2
+
+
+def test_a_resumed_batch_of_products_gets_our_kernel():
+    a, b = normal(3, 17, 9), normal(3, 9, 17)
+    graph = graph_for(lambda a, b: kl.tanh(a @ b) @ a + (b @ a @ b).mT, a, b).stage().resume()
+    kl.assert_close(graph(a, b), np.tanh(a @ b) @ a + (b @ a @ b).mT, rtol=1e-4, atol=1e-4)
+    assert "no_pipeline" in graph.mlir("flow")

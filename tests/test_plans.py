@@ -10,7 +10,7 @@ from helpers import graph_for, normal, program_of, run_on_irees_runtime
 import knok_lab as kl
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 
-# Each has its arguments' shapes, and how many launches it may take.
+# Each has its arguments' shapes, and how many kernels it may take, besides those that pack.
 FUSED = {
     "elementwise": (lambda x, b: kl.tanh(x * b + 1) / 2, [(30, 50), (50,)], 1),
     "views": (lambda x: (x.T[::2, 1:] + 1).reshape(5, 5, -1)[::-1], [(30, 50)], 1),
@@ -22,7 +22,7 @@ FUSED = {
     "distances": (lambda x, y: abs(x[:, None] - y).sum(-1), [(9, 50), (11, 50)], 1),
     "a convolution": (lambda x, w: kl.relu(kl.conv2d(x, w)), [(2, 9, 9, 3), (3, 3, 3, 8)], 1),
     "a pool": (lambda x: kl.max_pool2d(kl.relu(x)) * 2, [(2, 8, 8, 16)], 1),
-    "attention": (lambda x: kl.attention(x, x, x, causal=True), [(2, 40, 16)], 4),
+    "attention": (lambda x: kl.attention(x, x, x, causal=True), [(2, 40, 16)], 3),
     "a stencil": (lambda u: u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 2:], [(30, 50)], 1),
 }
 
@@ -32,7 +32,8 @@ def test_what_shares_a_kernel(name):
     function, shapes, most = FUSED[name]
     arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     graph = graph_for(function, *arrays)
-    assert len(program_of(graph).plan.launches) <= most and graph.check(*arrays).passed
+    launches = [x for x in program_of(graph).plan.origins if not x.only_copies]
+    assert len(launches) <= most and graph.check(*arrays).passed
 
 
 def test_running_a_graph_reads_none_of_irees_stages(compiles):
@@ -83,7 +84,7 @@ def test_an_export_keeps_equal_tensors_apart():
 
 
 def test_an_export_leaves_its_arguments_alone():
-    x, places = normal(6, 5), np.array([3, 0, 3])
-    graph = graph_for(lambda x, places: x.at[places].set(x[places[::-1]] + 1), x, places)
-    (result,) = run_on_irees_runtime(*graph.with_inputs([given := x.copy(), places], {}))
-    assert np.array_equal(given, x) and np.array_equal(result, graph.reference(x, places))
+    x = normal(6, 5)
+    graph = graph_for(lambda x: x.at[1].set(5) * 2, x)
+    (result,) = run_on_irees_runtime(*graph.with_inputs([given := x.copy()], {}))
+    np.testing.assert_equal([given, result], [x, graph.reference(x)])

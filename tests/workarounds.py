@@ -95,8 +95,14 @@ def unfenced_in(rule):
     return {"lowering.rules.fenced": fenced}
 
 
-def empty_tensor(type):
-    return importlib.import_module("iree.compiler.dialects.flow").tensor_empty(type, [])
+def untied_fills(name, reads, target):
+    from iree.compiler import ir
+    from iree.compiler.dialects import flow
+
+    symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
+    tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads) or -1)])
+    operands = [*reads, target] if reads else []
+    return flow.dispatch([target.type], [], symbols, operands, [], [], tied_operands=tied)
 
 
 def irees_copy(self, buffer):
@@ -131,10 +137,14 @@ WORKAROUNDS = {
         np.int32,
     ),
     "long sums": (
-        {"transforms.legalize.split_all_but_rows": nothing},
+        {
+            "transforms.legalize.split_all_but_rows": nothing,
+            "lowering.rules.LONGEST_PLAIN_SUM": 2**62,
+        },
         WRONG + "long_sums",
         (10**6 + 3, 3),
     ),
+    "long rows": ({"lowering.rules.LONGEST_PLAIN_SUM": 2**62}, WRONG + "long_sums", (3, 10**6 + 3)),
     "long products": (
         without_rule("split_long_products"),
         WRONG + "long_products_running_sums_and_scatters",
@@ -254,7 +264,6 @@ WORKAROUNDS = {
         FORESEEN,
         "long rows",
     ),
-    "long formulas": ({"lowering.failures.long_formulas": no_values}, FORESEEN, "long formulas"),
     "a wait in each step": (
         {"lowering.control.settled": same},
         "test_control_flow.test_each_step_waits_for_the_one_before",
@@ -347,7 +356,7 @@ WORKAROUNDS = {
         *("cpu", 1000),
     ),
     "a tensor for each kernel": (
-        {"worker.emit.plans._own_tensor": empty_tensor},
+        {"worker.emit.plans._dispatch": untied_fills},
         "test_plans.test_an_export_keeps_equal_tensors_apart",
     ),
     "copies by a kernel": (

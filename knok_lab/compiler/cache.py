@@ -11,6 +11,9 @@ import platformdirs
 
 MOST_BYTES = 512 * 2**20
 _SUFFIX = ".knokcache"
+_SWEEPS_IN_A_FILLING = 32  # a full folder has thousands of files, and is slow to list
+
+_unswept: dict[Path, int] = {}  # the bytes that this process has stored since it last evicted
 
 
 def folder() -> Path:
@@ -56,7 +59,9 @@ def store_all(entries: Mapping[str, bytes]) -> None:
             with tempfile.NamedTemporaryFile(dir=folder(), suffix=_SUFFIX, delete=False) as partial:
                 partial.write(_seal(key, content) + content)
             os.replace(partial.name, folder() / (key + _SUFFIX))
-        if entries:
+            _unswept[folder()] = _unswept.get(folder(), MOST_BYTES) + len(content)
+        if _unswept.get(folder(), 0) > MOST_BYTES // _SWEEPS_IN_A_FILLING:
+            _unswept[folder()] = 0
             _evict()
 
 

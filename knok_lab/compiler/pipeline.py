@@ -21,7 +21,9 @@ from knok_lab.lowering.tiles import retile
 from knok_lab.lowering.vmvx import hide_operands
 from knok_lab.lowering.warps import keep_short_rows_in_one_warp
 from knok_lab.schedule.plan import PlannedFunction
+from knok_lab.worker.cpu.compiling import describe_processor
 from knok_lab.worker.emit.plans import build_plan_module
+from knok_lab.worker.emit.products import plan_products
 from knok_lab.worker.phases import new_session, run_phases
 
 
@@ -99,6 +101,8 @@ class Pipeline:
 
     def advance(self, goal: str, *, tunes: bool = True) -> Any:
         """The module at `goal`, unless it is past that already."""
+        if self.options.plans_products and self.stage == "input" != goal:
+            plan_products(self.module, describe_processor(self.flags).features)
         for stop in (*self._stops, goal):
             if position(self.stage) < position(stop) <= position(goal):
                 self.module, self.stage = ir.Module.parse(self._run_iree(stop)), stop

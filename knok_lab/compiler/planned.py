@@ -27,10 +27,6 @@ from knok_lab.schedule.plan import Plan, PlannedFunction, symbol_of
 from knok_lab.schedule.planner import make_plan
 from knok_lab.schedule.tiles import Registers
 
-# By the instruction set that brings them. Any other x86 has SSE's.
-_REGISTERS = {"avx512f": Registers(64, 32), "avx2": Registers(32, 16), "sse2": Registers(16, 16)}
-_ARM_REGISTERS = Registers(16, 32)
-
 # The code of the kernels that some graph still uses, by their keys in the cache.
 _in_memory: WeakValueDictionary[str, Code] = WeakValueDictionary()
 
@@ -83,8 +79,7 @@ class PlannedProgram(Program):
 
     @property
     def registers(self) -> Registers:
-        features = self.processor.features
-        return next((x for name, x in _REGISTERS.items() if name in features), _ARM_REGISTERS)
+        return Registers.of(self.processor.features)
 
     @cached_property
     def plan(self) -> Plan:

@@ -188,6 +188,7 @@ class Program:
             frozenset(unfused),
             packs=asks_for_packing(self.flags),
             has_f64=f64 not in self.target.lacks,
+            plans_products=retiles and self.edited is not None,
         )
 
     @property

@@ -8,6 +8,8 @@ from concurrent.futures import Future
 
 from knok_lab.process import Worker, WorkerFailure
 
+_JOBS_THAT_REPAY_A_START = 8  # with fewer, it would still be starting while the graph is timed
+
 
 def share_out[Job, Result](
     workers: Sequence[Worker],
@@ -42,8 +44,9 @@ def share_out[Job, Result](
             warm_up(worker)
             take_jobs(worker)
 
-    for worker in workers[1 : len(jobs)]:
-        threading.Thread(target=help_out, args=(worker,), daemon=True).start()
+    for number, worker in enumerate(workers[1 : len(jobs)], 1):
+        if worker.pid or len(jobs) >= number * _JOBS_THAT_REPAY_A_START:
+            threading.Thread(target=help_out, args=(worker,), daemon=True).start()
     try:
         take_jobs(workers[0])
         return [outcome.result() for outcome in outcomes]

@@ -10,6 +10,7 @@ class Options:
     unfused: frozenset[int] = frozenset()  # the numbers of nodes that get kernels of their own
     packs: bool = False  # whether IREE will pack the operands of products
     has_f64: bool = True
+    plans_products: bool = False  # whether convolutions and batched products get our kernels
 
     @property
     def is_host(self) -> bool:

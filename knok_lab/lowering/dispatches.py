@@ -8,13 +8,20 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.locations import mark_kernel
+from knok_lab.lowering.locations import kernel_of, mark_kernel, node_of
 from knok_lab.lowering.walking import inside, within
 
 _DISPATCHES = ("flow.dispatch.workgroups", "flow.tensor.encode")
+_OUR_DISPATCH = "flow.dispatch"
 _ALIASES = ("reshape", "bitcast", "barrier", "tensor.export", "tensor.import")
 # IREE merges equal ones from all over the graph, so their locations say nothing.
 _COMMON = ("arith.constant", "tensor.empty", "linalg.fill", "linalg.index", "linalg.yield")
+
+
+def _is_dispatch(op: Any) -> bool:
+    """Those of a whole plan have their numbers already."""
+    is_ours = op.name == _OUR_DISPATCH and bool(node_of(op)) and not kernel_of(op)
+    return is_ours or op.name in _DISPATCHES
 
 
 def _nbytes(value: Any) -> int:
@@ -57,7 +64,7 @@ class _Survey:
 
     def visit(self, parent: Any) -> None:
         for op in inside(parent):
-            if op.name in _DISPATCHES:
+            if _is_dispatch(op):
                 self._kernel(op)
             elif len(op.regions):
                 self._region(op)
@@ -68,7 +75,7 @@ class _Survey:
         self.kernels.append(
             {
                 "work": work(op) or [str(op.location)],
-                "computes": bool(work(op)),
+                "computes": bool(work(op)) or op.name == _OUR_DISPATCH,
                 "repeats": self.repeats,
                 "certain": self.is_certain,
                 "bytes": traffic(op) or sum(map(_nbytes, (*op.operands, *op.results))),
@@ -90,7 +97,7 @@ class _Survey:
             self._values(op)
 
     def _values(self, op: Any) -> None:
-        step = len(self.kernels) + (op.name not in _DISPATCHES and not len(op.regions))
+        step = len(self.kernels) + (not _is_dispatch(op) and not len(op.regions))
         read = [self.holders[value] for value in op.operands if value in self.holders]
         if any(word in op.name for word in _ALIASES) and read:
             self.holders.update(dict.fromkeys(op.results, read[0]))

@@ -14,8 +14,6 @@ from knok_lab.primitives import PRIMITIVES
 _STACK_BYTES = 32_768  # what IREE allows a CPU kernel
 _ROWS_IN_A_TILE, _COLUMNS_IN_A_TILE = 8, 64  # at most, as IREE tiles a reduction
 _MOST_SEARCHED = 64  # nodes behind a reduction
-_LONG = ("sin", "cos", "tan", "power", "log2", "log10", "remainder", "floor_divide")
-_SHARED_BYTES = 32  # for each term, in a kernel with several shared values
 
 
 def _is_elementwise(node: Node) -> bool:
@@ -121,11 +119,3 @@ def slices_of_computed_terms(function: Function) -> set[Value]:
         if maker and _is_elementwise(maker) and maker.type.nbytes > _STACK_BYTES:
             found.add(reduction.operands[0])
     return found
-
-
-def long_formulas(function: Function) -> set[Value]:
-    """Functions of hundreds of steps, beside a long reduction, whose tiles would fill the stack."""
-    at_risk = (n for n in _reductions(function) if _may_overflow_the_stack(n, _SHARED_BYTES))
-    sizes = {node.operands[0].type.size for node in at_risk}
-    long = (node for node in function.nodes if node.op in _LONG and node.type.size in sizes)
-    return {value for node in long for value in (*node.operands, node.result)}

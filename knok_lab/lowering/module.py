@@ -74,7 +74,7 @@ def _hazards(function: Function, options: Options) -> set[Value]:
         found |= failures.products_that_meet_a_tensor(function)
     if options.backend == "llvm-cpu":
         found |= failures.terms_too_large_for_the_stack(function)
-        found |= failures.long_formulas(function) | failures.slices_of_computed_terms(function)
+        found |= failures.slices_of_computed_terms(function)
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, scf, tensor
 
-from knok_lab.ir.types import Shape, TensorType, boolean
+from knok_lab.ir.types import Shape, TensorType, boolean, f32, f64
 from knok_lab.lowering.scalars import Scalar, element_type, literal
 from knok_lab.lowering.tensors import (
     Lowered,
@@ -28,6 +28,7 @@ from knok_lab.lowering.tensors import (
     tensor_type,
     with_standard_body,
 )
+from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 
 _FEWEST_SHARING_ROWS = 16
 
@@ -154,6 +155,15 @@ def _reduce(start: Any, combine: Any, type: TensorType, x: Lowered, axes: Shape)
     return generic([reads], [writes], lambda term, total: [combine(term, total)], x.rank)[0]
 
 
+def _sum(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
+    """A plan adds a long row in the lanes of vectors, so it is not split. IREE needs f64 for it."""
+    if type.dtype is not f32 or x.type.size <= LONGEST_PLAIN_SUM * type.size:
+        return _reduce(0, operator.add, type, x, axes)
+    wide = TensorType(f64, type.shape)
+    totals = _reduce(0, lambda term, total: total + term.cast(arith.extf, f64), wide, x, axes)
+    return each(type, [(totals, range(totals.rank))], lambda total: total.cast(arith.truncf, f32))
+
+
 def reduced_product(type: TensorType, x: Lowered, axes: Shape) -> Lowered:
     """For integers, and for VMVX, which has no lanes and can lose a number that a loop carries."""
     return _reduce(1, operator.mul, type, x, axes)
@@ -262,7 +272,7 @@ TENSOR_RULES: dict[str, Callable[..., Lowered]] = {
     "gather": _gather,
     "scatter": _scatter,
     "windows": _windows,
-    "sum": partial(_reduce, 0, operator.add),
+    "sum": _sum,
     "prod": _product,
     "max": partial(_extreme, True),
     "min": partial(_extreme, False),

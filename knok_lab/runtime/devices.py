@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import iree.runtime as iree
-from iree.runtime import _binding
+from iree.runtime import _binding, flags
 
-from knok_lab.hardware import cuda, gpus
+from knok_lab.hardware import cuda, gpus, processor
 from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import TensorType
 from knok_lab.locks import new_lock
@@ -60,6 +60,8 @@ def device_for(driver: str) -> Device:
     with _lock:
         if driver not in _devices:
             instance = iree.VmInstance()
+            if driver == "local-task":
+                flags.parse_flags(f"--task_topology_max_group_count={processor.cores()}")
             maker = iree.get_driver(driver)
             if gpu := None if driver.startswith("local") else gpus.find(driver):
                 hal = maker.create_device(gpu.device_id)  # Vulkan's fails behind `_ALLOCATOR`

@@ -9,7 +9,7 @@ from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
 from knok_lab.schedule.packing import pack
 from knok_lab.schedule.plan import Kernel
-from knok_lab.schedule.tiles import Registers, Tiling, block_tiling, choose_tiling
+from knok_lab.schedule.tiles import Registers, Tiling, choose_tiling
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,9 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
 
 def uses_for(fused: Fused, registers: Registers, packs: bool | None) -> list[Use]:
     """Its kernel, after any that packs its operand."""
-    if pair := pack(fused, registers, packs):
-        packing, product = pair
-        return [
-            _use(packing, choose_tiling(packing.formula, registers)),
-            _use(product, block_tiling(product.formula, registers)),
-        ]
+    if packed := pack(fused, registers, packs):
+        packing, product, tiling = packed
+        return [_use(packing, choose_tiling(packing.formula, registers)), _use(product, tiling)]
     return [_use(fused, choose_tiling(fused.formula, registers))]
 
 

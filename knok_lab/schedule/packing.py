@@ -8,10 +8,17 @@ from knok_lab.ir.types import TensorType, i64
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
-from knok_lab.schedule.tiles import Registers, Tiling, block_tiling, inner_loads, is_scattered
+from knok_lab.schedule.tiles import (
+    Registers,
+    Tiling,
+    block_tiling,
+    estimate_seconds,
+    inner_loads,
+    is_scattered,
+)
 
 _FEWEST_USES_OF_SCATTERED = 6
-_FEWEST_USES = 48
+_FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
 _NEAR_ROW_BYTES = 256  # rows this close together are as good as a panel
 
@@ -28,8 +35,10 @@ def _repays_packing(formula: Formula, tiling: Tiling, number: int) -> bool:
     return is_large and uses >= _FEWEST_USES
 
 
-def pack(fused: Fused, registers: Registers, wanted: bool | None) -> tuple[Fused, Fused] | None:
-    """The kernel that packs, and the product that reads the panels, with `block_tiling`.
+def pack(
+    fused: Fused, registers: Registers, wanted: bool | None
+) -> tuple[Fused, Fused, Tiling] | None:
+    """The kernel that packs, the product that reads the panels, and the tiling that they fit.
 
     If `wanted` is None, the cost model decides.
     """
@@ -39,7 +48,7 @@ def pack(fused: Fused, registers: Registers, wanted: bool | None) -> tuple[Fused
     tiling = block_tiling(formula, registers)
     lane, loads = tiling.lane, inner_loads(formula)
     vectors = [number for number in loads if lane in formula.dependence[number]]
-    if lane is None or tiling.row is None or len(vectors) != 1 or len(loads) != 2:
+    if lane is None or tiling.row is None or len(vectors) != 1 or len(loads) > 2:
         return None
     (number,), width = vectors, tiling.tile(lane)
     source, dtype = loads[number], formula.terms[number].dtype
@@ -63,6 +72,9 @@ def pack(fused: Fused, registers: Registers, wanted: bool | None) -> tuple[Fused
         Term("minimum", i64, (0, 1)),
         Term("load", dtype, (2,), read),
     )
+    # The copy goes through the matrix in the order of its memory.
+    if not is_scattered(formula, source, lane):
+        loops = [loop for loop in (*batch, *depth, panel, column) if loop.length > 1]
     copy = Formula(tuple(loops), (), terms, 3, Access(0, place)).with_merged_loops()
     product_node = fused.origins[formula.reductions[0]]
     assert product_node is not None
@@ -74,4 +86,5 @@ def pack(fused: Fused, registers: Registers, wanted: bool | None) -> tuple[Fused
     new_terms = list(formula.terms)
     new_terms[number] = Term("load", dtype, (), from_panels)
     product = replace(formula, terms=tuple(new_terms))
-    return packing, replace(fused, formula=product, inputs=(*fused.inputs, packed))
+    tiling = replace(tiling, seconds=estimate_seconds(product, lane, tiling.lanes))
+    return packing, replace(fused, formula=product, inputs=(*fused.inputs, packed)), tiling

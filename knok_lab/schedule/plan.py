@@ -80,7 +80,7 @@ class Branch(NamedTuple):
 class Repeat(NamedTuple):
     """`read` and `written` pair a row with its whole. The `swapped` trade places at each step."""
 
-    length: int
+    length: int  # at least 1
     is_reversed: bool
     read: tuple[tuple[int, int], ...]
     written: tuple[tuple[int, int], ...]

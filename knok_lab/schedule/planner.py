@@ -236,9 +236,9 @@ class _Body:
         read = tuple(zip(items, sequences, strict=True))
         written = tuple(zip(rows, stacks, strict=True))
         length, is_reversed = node.attributes["length"], node.attributes["reverse"]
-        self.steps.append(
-            Repeat(length, is_reversed, read, written, tuple(swapped), tuple(body.steps))
-        )
+        if length:
+            steps = tuple(body.steps)
+            self.steps.append(Repeat(length, is_reversed, read, written, tuple(swapped), steps))
         return carries + stacks
 
 

@@ -1,7 +1,7 @@
 """How a formula's loops are run: which lies along a vector's lanes, and which workgroups share."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -21,6 +21,7 @@ _MOST_ROWS = 12
 _FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
 _BUSY_ACCUMULATORS = 8  # two FMA units, each four cycles deep
 _NEAR_LOAD, _FAR_LOAD = 2, 4.5  # turns for a vector, which may cross a cache line
+_FEW_ROWS, _MANY_TERMS, _FROM_MEMORY = 16, 2**20, 40
 _SHORT_FORMULA, _LONG_FORMULA = 12, 80  # in instructions
 _TRANSPOSED_SIDE = 8
 _LONGEST_STRIP = 256
@@ -31,6 +32,12 @@ class Registers(NamedTuple):
 
     bytes: int
     number: int
+
+    @classmethod
+    def of(cls, features: Collection[str]) -> Registers:
+        """From LLVM's names for the CPU's instruction sets. Without these, it is Arm's NEON."""
+        known = {"avx512f": cls(64, 32), "avx2": cls(32, 16), "sse2": cls(16, 16)}
+        return next((known[name] for name in known if name in features), cls(16, 32))
 
 
 class Axis(NamedTuple):
@@ -105,7 +112,7 @@ def inner_loads(formula: Formula) -> dict[int, Access]:
     return {number: formula.loads[number] for number in terms if number in formula.loads}
 
 
-def _seconds(formula: Formula, lane: Loop | None, lanes: int) -> float:
+def estimate_seconds(formula: Formula, lane: Loop | None, lanes: int) -> float:
     def cost(number: int) -> int:
         loads = (formula.loads[n] for n in formula.behind([number]) if n in formula.loads)
         return formula.cost([number]) + lanes * sum(is_scattered(formula, x, lane) for x in loads)
@@ -137,7 +144,7 @@ def _elements(formula: Formula, lanes: int) -> Tiling:
     is_ordered = store.row is not None and not formula.store.position.loops >= set(formula.loops)
     if lane is None or lane in row_loops or (is_ordered and not store.position.step(lane)):
         lane, lanes = None, 1
-    seconds = _seconds(formula, lane, lanes)
+    seconds = estimate_seconds(formula, lane, lanes)
     if lane and not any(is_scattered(formula, x, lane) for x in (store, *formula.loads.values())):
         lanes = _widened(lanes, formula.cost([formula.result]), lane)
     elif lane:
@@ -160,7 +167,7 @@ def _transposed(formula: Formula, lanes: int) -> Tiling | None:
     chosen_by = (formula.dependence[x.row] for x in crossing if x.row is not None)
     if min(row.length, lane.length) < side or any(loops & {row, lane} for loops in chosen_by):
         return None
-    seconds = _seconds(formula, lane, side) / 2
+    seconds = estimate_seconds(formula, lane, side) / 2
     axes = [Axis(loop) for loop in outer if loop != row] + [Axis(row, side)]
     axes.append(Axis(lane, side, _LONGEST_STRIP // side))
     return Tiling("transposed", lane, side, _shared(axes, seconds), seconds, row)
@@ -168,7 +175,7 @@ def _transposed(formula: Formula, lanes: int) -> Tiling | None:
 
 def _rows(formula: Formula, lanes: int) -> Tiling:
     lane = formula.reduced[-1]
-    seconds = _seconds(formula, lane, lanes)
+    seconds = estimate_seconds(formula, lane, lanes)
     passes = [formula.result, *(formula.terms[n].operands[0] for n in formula.reductions)]
     lanes = _widened(lanes, max(formula.cost([number]) for number in passes) // 3, lane)
     axes = [Axis(loop) for loop in formula.loops if loop != lane]
@@ -199,6 +206,9 @@ def _turns(formula: Formula, lanes: int, itemsize: int, block: _Block) -> float:
     is_near = formula.depth * vectors * lanes * itemsize <= _NEAREST_CACHE_BYTES
     loads = rows + vectors * (_NEAR_LOAD if is_near else _FAR_LOAD)
     step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + vectors) + 1
+    columns = formula.loops[-1].length
+    if formula.size < _FEW_ROWS * columns and formula.depth * columns > _MANY_TERMS:
+        step += _FROM_MEMORY  # each step begins a new row of an operand that no cache holds
     are_rows_far_apart = row is not None and row != formula.loops[-2]
     return tiles * tiles_for_a_row * step * (1.15 if are_rows_far_apart else 1)
 
@@ -206,7 +216,7 @@ def _turns(formula: Formula, lanes: int, itemsize: int, block: _Block) -> float:
 def _blocks(formula: Formula, lanes: int, registers: Registers) -> Tiling:
     """A block of the output stays in registers while the reduction runs."""
     if not formula.loops:
-        return Tiling("blocks", None, 1, (), _seconds(formula, None, 1))
+        return Tiling("blocks", None, 1, (), estimate_seconds(formula, None, 1))
     *outer, lane = formula.loops
     reduction = formula.terms[formula.reductions[0]]
     itemsize, lanes = reduction.dtype.itemsize, min(lanes, _power_of_two(lane.length))
@@ -219,7 +229,7 @@ def _blocks(formula: Formula, lanes: int, registers: Registers) -> Tiling:
     if formula.cost(reduction.operands) > _SHORT_FORMULA:  # each vector would repeat its code
         blocks = blocks[:1]
     block = min(blocks, key=lambda block: _turns(formula, lanes, itemsize, block))
-    seconds = _seconds(formula, lane, lanes)
+    seconds = estimate_seconds(formula, lane, lanes)
     # A loop that changes the vectors goes outermost, so that they stay in the cache.
     others = sorted((loop for loop in outer if loop != block.row), key=sharing.__contains__)
     axes = list(map(Axis, others))

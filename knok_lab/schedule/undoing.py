@@ -33,7 +33,7 @@ def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -
         for step in steps:
             argument = _written_argument(draft, step)
             if isinstance(step, Repeat):
-                step = step._replace(body=tuple(saving(step.body if step.length else ())))
+                step = step._replace(body=tuple(saving(step.body)))
             elif isinstance(step, Branch):
                 step = Branch(step.condition, *(tuple(saving(side)) for side in step[1:]))
             elif argument is not None and argument not in wholes:

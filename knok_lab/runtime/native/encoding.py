@@ -99,7 +99,7 @@ class Encoding:
 
     def _encode_loop(self, loop: Repeat, repeats: int) -> None:
         counter, self._slots = self._slots, self._slots + 1
-        first = self._add(records.BEGIN_LOOP if loop.length else records.JUMP, counter)
+        self._add(records.BEGIN_LOOP, counter)
         start = len(self._steps)
         for row, whole in loop.read + loop.written:
             size = self._schedule.buffers[row].type.nbytes
@@ -110,7 +110,6 @@ class Encoding:
         for pair in loop.swapped:
             self._add(records.SWAP, *pair)
         self._add(records.NEXT, counter, start, loop.length)
-        first["second"] = len(self._steps)
 
     def _encode_save(self, save: Save, repeats: int) -> None:
         buffers, count, parts = self._schedule.buffers, 1, 0
