@@ -8,6 +8,7 @@ from knok_lab.ir.errors import DTypeError
 from knok_lab.ir.types import Array, DType, Shape, describe_array
 
 _CACHE_LINE = 64
+_LARGEST_F16 = 65504.0
 
 
 def kind_of(array: Array) -> str:
@@ -31,6 +32,17 @@ def as_array(data: Any) -> Array:
         what = describe_array(array) if isinstance(data, np.ndarray) else type(data).__name__
         raise DTypeError(f"expected real numbers, got {what}", "Pass an array, a list or a number.")
     return array
+
+
+def as_number(data: Any, dtype: DType) -> Array | None:
+    """A Python number that plainly fits `dtype`, without the cost of `convert`. Otherwise None."""
+    if type(data) is float and dtype.kind == "float":
+        fits = abs(data) <= _LARGEST_F16
+    else:
+        fits = (
+            type(data) is int and dtype.kind == "int" and dtype.limits[0] <= data <= dtype.limits[1]
+        )
+    return np.array(data, dtype.dtype) if fits else None
 
 
 def convert(data: Any, dtype: DType) -> Array:

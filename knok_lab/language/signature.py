@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from knok_lab.ir.arrays import as_array, convert
+from knok_lab.ir.arrays import as_array, as_number, convert
 from knok_lab.ir.errors import ArgumentError, KnokError, nearest
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import Annotation, Array, Shape, describe_array
@@ -44,8 +44,12 @@ class Parameter:
     def accept(self, argument: Any, sizes: Sizes) -> Array:
         """`argument` as this parameter's type. Named sizes that it settles go into `sizes`."""
         try:
-            array = as_array(argument)
-            self.require_shape(array.shape, describe_array(array), dict(sizes))
+            array = (
+                as_number(argument, self.annotation.dtype) if not self.annotation.shape else None
+            )
+            array = as_array(argument) if array is None else array
+            if not self.annotation.match(array.shape, dict(sizes)):
+                self.require_shape(array.shape, describe_array(array), sizes)
             converted = convert(array, self.annotation.dtype)
         except ArgumentError:
             raise

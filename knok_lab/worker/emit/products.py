@@ -24,8 +24,10 @@ _FIRST_NUMBER = 100_000  # past those of the kernels that IREE forms
 
 
 def _starts_from_zero(op: Any) -> bool:
-    fill = op.operands[2].owner
-    number = fill.operands[0].owner if getattr(fill, "name", "") == "linalg.fill" else None
+    fill = op.operands[2].owner  # a block, for an argument
+    if getattr(fill, "name", "") != "linalg.fill":
+        return False
+    number = fill.operands[0].owner
     return getattr(number, "name", "") == "arith.constant" and number.attributes["value"].value == 0
 
 
