@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from knok_lab.compiler import cache
 from knok_lab.frontends.cell import run_cell
+from knok_lab.hardware import processor
 from knok_lab.ir.errors import KnokError
 from knok_lab.views.machine import targets
 
@@ -12,6 +13,7 @@ _PACKAGES = (
     "knok-lab",
     "iree-base-compiler",
     "iree-base-runtime",
+    "llvmlite",
     "numpy",
     "jupyterlab",
     "pygraphviz",
@@ -41,6 +43,7 @@ def examine() -> tuple[str, bool]:
         ],
         "Targets": repr(available).splitlines(),
         "A small graph": [f"{name:7} {outcome}" for name, (outcome, _) in trials.items()],
+        "Threads": [str(processor.cores())],
         "Cache": [str(cache.folder())],
     }
     report = "\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items())

@@ -65,7 +65,7 @@ class PlannedProgram(Program):
         return disk.key(what, self.flags, toolchain(), system(), processor.description())
 
     @cached_property
-    def processor(self) -> Processor:
+    def cpu(self) -> Processor:
         """The CPU that the flags name, as IREE understands them."""
         if (stored := disk.load(key := self._shared_key("processor"))) is None:
             (worker, *_), flags = self._workers()
@@ -79,7 +79,7 @@ class PlannedProgram(Program):
 
     @property
     def registers(self) -> Registers:
-        return Registers.of(self.processor.features)
+        return Registers.of(self.cpu.features)
 
     @cached_property
     def plan(self) -> Plan:
@@ -126,10 +126,10 @@ class PlannedProgram(Program):
     @cached_property
     def binary(self) -> NativeBinary:
         return NativeBinary(
-            **self._interface(self.processor.features),
+            **self._interface(self.cpu.features),
             schedule=self.plan.schedule,
             codes=tuple(self._compiled[0]),
-            processor=self.processor,
+            processor=self.cpu,
             system=system(),
         )
 
@@ -166,7 +166,7 @@ class PlannedProgram(Program):
     def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
         if position(stage) < position(DISPATCHED):
             return super()._source(stage, edited, name)
-        return PlannedFunction(name, self.plan, self.processor.features, self._key("plan"))
+        return PlannedFunction(name, self.plan, self.cpu.features, self._key("plan"))
 
     def _key(self, *what: object) -> str:
         return super()._key(*what, self.choices.packs)

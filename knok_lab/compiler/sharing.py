@@ -19,7 +19,7 @@ def share_out[Job, Result](
 ) -> list[Result]:
     """This thread uses the first worker. Another takes jobs only once `warm_up` has returned.
 
-    So nothing waits for a worker to start. If a job fails or Ctrl-C comes, the others are killed.
+    So nothing waits for a worker to start. Ctrl-C kills those that are at work.
     """
     outcomes: list[Future[Result]] = [Future() for _ in jobs]
     waiting = deque(zip(jobs, outcomes, strict=True))
@@ -35,6 +35,7 @@ def share_out[Job, Result](
             try:
                 outcome.set_result(do(worker, job))
             except Exception as error:
+                waiting.clear()
                 outcome.set_exception(error)
             finally:
                 busy.discard(worker)
@@ -50,7 +51,7 @@ def share_out[Job, Result](
     try:
         take_jobs(workers[0])
         return [outcome.result() for outcome in outcomes]
-    except BaseException:
+    except KeyboardInterrupt:
         waiting.clear()
         for worker in busy.copy():
             worker.kill()

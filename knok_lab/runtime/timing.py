@@ -42,7 +42,11 @@ class Samples:
         return f"{format_seconds(self.median)} (middle half {low} to {high}, {runs:,} runs)"
 
 
-def timed(call: Callable[[], object], prepare: Callable[[], object] = bool) -> float:
+def _nothing() -> None:
+    pass
+
+
+def timed(call: Callable[[], object], prepare: Callable[[], object] = _nothing) -> float:
     prepare()
     start = time.perf_counter()
     call()
@@ -53,7 +57,7 @@ def measure(
     call: Callable[[], object],
     budget: float,
     first: float | None = None,
-    prepare: Callable[[], object] = bool,
+    prepare: Callable[[], object] = _nothing,
 ) -> Samples:
     """Time `call` for about `budget` seconds. `first` is the time of a call already made.
 

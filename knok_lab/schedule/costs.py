@@ -66,7 +66,7 @@ def estimated_seconds(function: Function) -> float:
 
 
 def repays_threads(function: Function) -> bool:
-    """Whether the thread pool saves more than it takes to wake it, and to hand it each kernel."""
+    """Whether IREE's thread pool saves more than it takes to wake it and hand it each kernel."""
     wakings, kernels = (
         1 + sum(map(_submissions, function.nodes)),
         sum(map(_kernels, function.nodes)),

@@ -1,4 +1,4 @@
-"""Lays constant weights out once, in the order in which our vector code reads them."""
+"""Lays constant weights out once, in the order in which a plan's kernels read them."""
 
 from dataclasses import dataclass
 from typing import Any

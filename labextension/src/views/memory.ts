@@ -35,7 +35,7 @@ export const memoryView = (context: Context) =>
       "p",
       "knok-about",
       element("b", "", `The peak is ${memory.peak}`),
-      ` beyond the arguments. IREE reserves ${memory.temporary} for temporaries and `,
+      ` beyond the arguments. A call reserves ${memory.temporary} for temporaries and `,
       `${memory.results} for results. `,
       memory.omitted ? `${memory.omitted} smaller tensors are not listed. ` : "",
       element("span", "knok-keys", ...["argument", "temporary", "result"].map(key)),
