@@ -88,3 +88,19 @@ def test_an_export_leaves_its_arguments_alone():
     graph = graph_for(lambda x: x.at[1].set(5) * 2, x)
     (result,) = run_on_irees_runtime(*graph.with_inputs([given := x.copy()], {}))
     np.testing.assert_equal([given, result], [x, graph.reference(x)])
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (1, 70), (4,), (4, 70), (4, 1)])
+@pytest.mark.parametrize("count", [6, 2000])
+def test_updates_that_all_go_to_one_row(shape, count):
+    def function(x, ids, one, values):
+        same = kl.broadcast_to(one, (count,))
+        return [f for at in (x.at[ids], x.at[same]) for f in (at.add(values), at.set(values))]
+
+    x, values = np.ones(shape, np.int32), np.int32(normal(count, *shape[1:]) * 99)
+    arguments = x, np.zeros(count, int), np.array(0), values
+    added, replaced = x.copy(), x.copy()
+    added[0], replaced[0] = 1 + values.sum(0), values[-1]
+    instance, _ = graph_for(function, *arguments).with_inputs(arguments, {})
+    for results in (instance.run(arguments), run_on_irees_runtime(instance, arguments)):
+        np.testing.assert_equal(results, [added, replaced] * 2)

@@ -81,6 +81,8 @@ class Formula:
             loops = frozenset[Loop]().union(*(found[operand] for operand in term.operands))
             if term.op in REDUCTIONS:
                 loops = frozenset(self.loops) - frozenset(self.reduced)
+            elif term.op == "load" and term.detail.buffer == 0:  # any step may have changed it
+                loops = frozenset(self.loops)
             elif term.op in ("load", "position"):
                 loops |= (term.detail.position if term.op == "load" else term.detail).loops
             found.append(loops)

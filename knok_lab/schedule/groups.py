@@ -48,7 +48,7 @@ class Group:
         """A stand-in for the element of a gather's or a scatter's indices at `position`."""
         row = self.new_loop(node.operands[0].type.shape[node.attributes.get("axis", 0)])
         self.given_rows[row] = node.operands[1], position
-        return Index.of(row)
+        return Index(((row, 1),))  # even if there is one row, since a scatter's updates may meet
 
     def add(self, node: Node, position: Index) -> list[Element]:
         """Compute this element of the node's result in the kernel. Gives what that reads."""

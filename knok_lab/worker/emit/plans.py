@@ -5,6 +5,7 @@ tensors: each buffer is a flat tensor, and a step that writes one makes a new on
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
@@ -22,6 +23,7 @@ from knok_lab.schedule.plan import (
     Chain,
     Check,
     Copy,
+    Kernel,
     Launch,
     Plan,
     PlannedFunction,
@@ -72,6 +74,14 @@ def _dispatch(name: str, reads: Sequence[Any], target: Any) -> Any:
     symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
     tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads))])
     return flow.dispatch([target.type], [], symbols, [*reads, target], [], [], tied_operands=tied)
+
+
+def _for_irees_threads(kernel: Kernel) -> Kernel:
+    """IREE runs workgroups in any order, so those that must go in order become one."""
+    if not kernel.tiling.is_ordered:
+        return kernel
+    axes = tuple(axis._replace(share=axis.tiles) for axis in kernel.tiling.axes)
+    return replace(kernel, tiling=replace(kernel.tiling, axes=axes))
 
 
 def _changed(steps: Sequence[Step]) -> list[int]:
@@ -219,7 +229,9 @@ def build_plan_module(source: PlannedFunction, options: Options) -> Any:
         origins = plan.origins[first := plan.first_launches[number]]
         with ir.Location.file("node", origins.nodes[0][0], first + 1) as whole:
             locations = [_location(chain) if chain else whole for chain in origins.terms]
-            add_kernel(module, symbol_of(number), kernel, source.features, locations)
+            add_kernel(
+                module, symbol_of(number), _for_irees_threads(kernel), source.features, locations
+            )
     with ir.InsertionPoint(module.body):
         (host := _Host(plan)).define(source.name)
     for type, name in host.copied.items():
