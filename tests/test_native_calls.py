@@ -6,6 +6,7 @@ import tracemalloc
 
 import ml_dtypes
 import numpy as np
+import psutil
 import pytest
 from helpers import LAYOUTS, graph_for, misaligned, normal, program_of, run, run_script
 
@@ -13,6 +14,7 @@ import knok_lab as kl
 from knok_lab import f32
 from knok_lab.hardware import processor
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
+from knok_lab.runtime import memory
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's records")
 
@@ -111,6 +113,15 @@ def test_a_call_touches_no_new_pages_and_leaks_nothing():
         graph(x)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 100
     assert sys.getrefcount(x.dtype) == references
+
+
+def test_memory_that_is_only_kept_for_speed_does_not_get_a_call_refused(monkeypatch):
+    x, process = normal(5000, 5000), psutil.Process()
+    graph = graph_for(lambda x: x.cumsum(0).T.cumsum(0), x)
+    expected = graph(x)[::999].copy()
+    limit = process.memory_info().rss + x.nbytes // 2
+    monkeypatch.setattr(memory, "available_bytes", lambda: limit - process.memory_info().rss)
+    assert np.array_equal(graph(x)[::999], expected)
 
 
 def test_the_arena_is_as_large_as_what_is_alive_at_once():

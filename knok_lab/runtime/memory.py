@@ -1,11 +1,14 @@
 """Refuses work that cannot fit in memory, before anything is allocated."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from knok_lab.ir.errors import LimitError
 from knok_lab.ir.nodes import Node
 
 ALWAYS_FITS = 64 * 2**20
+
+spare_memory: list[Callable[[], None]] = []  # each frees what is kept only for speed
 
 
 def available_bytes() -> int:
@@ -30,7 +33,11 @@ def format_bytes(count: float) -> str:
 
 
 def require_memory(needed: int, task: str, culprit: Node | None) -> None:
-    if needed > ALWAYS_FITS and needed > (available := available_bytes()):
+    if needed <= ALWAYS_FITS or needed <= available_bytes():
+        return
+    for free in spare_memory:
+        free()
+    if needed > (available := available_bytes()):
         raise LimitError(
             f"{task} needs {format_bytes(needed)} of memory, but {format_bytes(available)} is free",
             "Use smaller sizes. With --no-run a cell is only drawn and compiled.",

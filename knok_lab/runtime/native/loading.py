@@ -17,6 +17,7 @@ from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import Array
 from knok_lab.locks import new_lock
 from knok_lab.machine_code import Library, Processor, keep_forever, system, to_code
+from knok_lab.runtime.memory import spare_memory
 from knok_lab.runtime.native import blocks, entry, pool, signals
 from knok_lab.runtime.native.language import C_INT, CFunction
 from knok_lab.runtime.native.records import Allocator, Blocks, NdArray, Pool, Process, Seat
@@ -122,6 +123,7 @@ class Runtime:
                 set_handler=_word(numpy, _SET_HANDLER),
             )
         )
+        spare_memory.append(self.free_memory)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
