@@ -221,6 +221,7 @@ def test_an_exported_page_is_explorable_offline(lab, notebook, tmp_path):
     lab.page.on("request", lambda request: requests.append(request.url))
     lab.page.goto((tmp_path / "roots.html").as_uri())
     expect_explorable_with_no_kernel(card := lab.cards)
+    lower_to(card, "stream")
     card.get_by_role("button", name="Passes").click()
     expect(card.locator(".knok-diff")).to_be_visible()
     for tab, text in (("Assembly", "dispatch_0"), ("Profile", "GFLOP/s"), ("Memory", "peak")):

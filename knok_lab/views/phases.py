@@ -81,11 +81,8 @@ _TEXTS = {
 }
 
 # Where knok-lab makes the plan, these stand in for the texts above.
-_NOT_RUN = " A call on the CPU skips this: knok-lab plans its kernels from the rewritten graph."
-_ONLY_IREES = (
-    " Only IREE's own runtime executes this host code, as in an export. A call on the CPU runs the"
-    " same kernels from native code."
-)
+_NOT_RUN = " A CPU call skips this: knok-lab plans its kernels."
+_ONLY_IREES = " Only IREE's own runtime executes this host code, as in an export."
 _PLANNED_TEXTS = {
     **{name: _TEXTS[name][1] + _NOT_RUN for name in STAGES[1 : position(DISPATCHED)]},
     DISPATCHED: (
