@@ -83,6 +83,20 @@ def test_an_export_keeps_equal_tensors_apart():
     kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], expected)
 
 
+def test_an_export_reads_a_tensor_before_it_updates_it():
+    def function(x, ids):
+        row = x[-1]
+        centred = row - row.mean(0, keepdims=True)
+        return row.at[ids % 8].add(1), centred
+
+    arguments = normal(10, 8, 8), np.arange(6)
+    instance, _ = graph_for(function, *arguments).with_inputs(arguments, {})
+    for pair in zip(
+        run_on_irees_runtime(instance, arguments), instance.run(arguments), strict=True
+    ):
+        kl.assert_close(*pair)
+
+
 def test_an_export_leaves_its_arguments_alone():
     x = normal(6, 5)
     graph = graph_for(lambda x: x.at[1].set(5) * 2, x)

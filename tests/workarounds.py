@@ -359,6 +359,10 @@ WORKAROUNDS = {
         {"worker.emit.plans._dispatch": untied_fills},
         "test_plans.test_an_export_keeps_equal_tensors_apart",
     ),
+    "reads before updates": (
+        {"worker.emit.plans._Host._make_private": nothing},
+        "test_plans.test_an_export_reads_a_tensor_before_it_updates_it",
+    ),
     "copies by a kernel": (
         {"worker.emit.plans._Host._copy": irees_copy},
         "test_plans.test_an_export_leaves_its_arguments_alone",

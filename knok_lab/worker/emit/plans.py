@@ -139,6 +139,8 @@ class _Host:
             places = zip(launch.buffers, launch.starts, kernel.buffers, strict=True)
             (target, start, type), *reads = places
             operands = [_part(self.tensors[b], _index(at), t.size) for b, at, t in reads]
+            if kernel.writes_part or type.size < self.buffers[target].type.size:
+                self._make_private(target)
             if kernel.writes_part:
                 old = _part(self._tensor(target), _index(start), type.size)
             else:
@@ -147,6 +149,12 @@ class _Host:
             if type.size < self.buffers[target].type.size:
                 new = _with_part(self._tensor(target), _index(start), new)
             self.tensors[target] = new
+
+    def _make_private(self, *buffers: int) -> None:
+        """Before an update. IREE may run that sooner than a kernel that reads the old values."""
+        for buffer in buffers:
+            if buffer != _STATUS and any(self._tensor(buffer).uses):
+                self.tensors[buffer] = self._copy(buffer)
 
     def _copy(self, buffer: int) -> Any:
         """By a kernel, since IREE drops its own copies even where one side is then updated."""
@@ -161,6 +169,7 @@ class _Host:
 
     def _branch(self, branch: Branch) -> None:
         changed = list(filter(self._is_filled, _changed([branch])))
+        self._make_private(*changed)
         types = [self._tensor(buffer).type for buffer in changed]
         op, before = scf.IfOp(self._truth(branch.condition), types, has_else=True), self.tensors
         for block, steps in ((op.then_block, branch.if_true), (op.else_block, branch.if_false)):
@@ -175,6 +184,7 @@ class _Host:
         wholes = {buffer for _, buffer in loop.written} | {b for pair in loop.swapped for b in pair}
         carried = [b for b in _changed([loop]) if b in self.tensors or b in wholes]
         carried = list(filter(self._is_filled, carried))
+        self._make_private(*carried)
         op = scf.ForOp(_index(0), _index(loop.length), _index(1), self._crossing(carried))
         before = self.tensors
         self.tensors = before | dict(zip(carried, op.inner_iter_args, strict=True))
