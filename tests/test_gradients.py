@@ -92,8 +92,7 @@ def test_first_and_second_derivatives_of_every_op(family):
 
 
 def test_every_primitive_has_a_derivative_or_is_flat():
-    made_after_gradients = ["panel_conv"]
-    assert sorted([*DERIVATIVES, *FLAT, *made_after_gradients]) == sorted(PRIMITIVES)
+    assert sorted([*DERIVATIVES, *FLAT]) == sorted(PRIMITIVES)
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,16 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
+import oracles
 import pytest
 from helpers import graph_for, normal, program_of, run_on_irees_runtime
+from scipy import special
 
 import knok_lab as kl
+from knok_lab.compiler.tuning import Choices
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 
 # Each has its arguments' shapes, and how many kernels it may take, besides those that pack.
@@ -118,3 +122,56 @@ def test_updates_that_all_go_to_one_row(shape, count):
     instance, _ = graph_for(function, *arguments).with_inputs(arguments, {})
     for results in (instance.run(arguments), run_on_irees_runtime(instance, arguments)):
         np.testing.assert_equal(results, [added, replaced] * 2)
+
+
+def by_hand(m, q, k, v):
+    scores = (q @ k.mT / 4).reshape(-1, k.shape[-2])
+    weights = m.exp(scores - scores.max(-1, keepdims=True))
+    return (weights / weights.sum(-1, keepdims=True)).reshape(*q.shape[:-1], -1) @ v
+
+
+def causal(m, q, k, v):
+    if m is kl:
+        return kl.attention(q, k, v, causal=True)
+    scores = np.where(np.tri(q.shape[-2], k.shape[-2]), q @ k.mT / q.shape[-1] ** 0.5, -np.inf)
+    return special.softmax(scores, -1) @ v
+
+
+CHAINS = {
+    "attention": (lambda m, *x: (kl if m is kl else oracles).attention(*x), *[(2, 3, 301, 24)] * 3),
+    "causal": (causal, (2, 700, 20), (2, 333, 20), (2, 333, 7)),
+    "by hand": (by_hand, (5, 2, 130, 16), (5, 2, 257, 16), (5, 2, 257, 40)),
+    "one tensor thrice": (lambda m, x: causal(m, x[::-1], x, x), (4, 260, 16)),
+    "an MLP": (lambda m, x, u, d: x + m.tanh(x @ u / 7) @ d / 20, (1001, 50), (50, 400), (400, 50)),
+}
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", ["cpu:avx2", "cpu:avx512"])
+@pytest.mark.parametrize("name", CHAINS)
+def test_what_passes_along_a_chain_is_never_stored_whole(name, target):
+    function, *shapes = CHAINS[name]
+    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    graph = graph_for(lambda *xs: function(kl, *xs), *arrays, target=target)
+    instance, _ = graph.with_inputs(arrays, {})
+    expected = function(np, *map(np.float64, arrays))
+    for (result,) in (instance.run(arrays), run_on_irees_runtime(instance, arrays)):
+        kl.assert_close(result, expected, rtol=1e-4, atol=1e-5)
+    assert instance.program.plan.schedule.arena_bytes < 2 * sum(x.nbytes for x in arrays)
+    whole = replace(instance, choices=Choices(chains=False))
+    assert whole.program.plan.schedule.arena_bytes > 4 * sum(x.nbytes for x in arrays)
+
+
+def test_a_chain_is_profiled_stored_and_run_inside_a_loop(tmp_path):
+    def function(x):
+        return kl.fori_loop(
+            0, 3, lambda i, x: kl.cond(i > 0, lambda: kl.attention(x, x, x), lambda: -x), x
+        )
+
+    graph = graph_for(function, x := normal(4, 200, 16))
+    graph.compile().save(tmp_path / "a.knok")
+    expected = oracles.attention(*[oracles.attention(*[-np.float64(x)] * 3)] * 3)
+    kl.assert_close(kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x), expected, atol=1e-5)
+    kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], expected, atol=1e-5)
+    products = [kernel for kernel in graph.profile().kernels if kernel.flops > 10**7]
+    assert [(kernel.runs, kernel.seconds > 0) for kernel in products] == [(2, True)] * 2

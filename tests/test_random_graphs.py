@@ -49,7 +49,7 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, req
     has_motif, is_gradient, is_tuned = (generator.random() < 0.25 for _ in range(3))
     motif = generator.choice(list(MOTIFS)) if has_motif and target.startswith("cpu") else None
     source = random_source(generator, dtype, motif)
-    choices = Choices(*(generator.random() < 0.6 for _ in range(2))) if is_tuned else None
+    choices = Choices(*(generator.random() < 0.6 for _ in range(3))) if is_tuned else None
     require_agreement(with_gradient(source) if is_gradient else source, target, generator, choices)
 
 
@@ -64,6 +64,6 @@ def test_each_motif_reaches_its_tuned_path(motif, target):
     if motif == "threads":
         assert max(work.workgroups for work in plan.schedule.work) > 8
     elif motif == "packed weights":
-        assert "panel_conv" in [node.op for node in instance.program.nodes]
+        assert any(buffer.role == "packed" for buffer in plan.schedule.buffers)
     else:
         assert any(origins.only_copies for origins in plan.origins)

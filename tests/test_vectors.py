@@ -1,14 +1,15 @@
 """Our own vector code, at sizes on each side of every tile's edge."""
 
+import gc
 import random
 
 import numpy as np
 import oracles
 import pytest
-from helpers import graph_for, normal, program_of
+from helpers import graph_for, normal, program_of, run_on_irees_runtime
 
 import knok_lab as kl
-from knok_lab.primitives.evaluator import evaluate
+from knok_lab.runtime.native import executable
 
 SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
 TARGETS = ("cpu:avx2", "cpu:avx512")
@@ -129,11 +130,43 @@ def test_constant_weights_in_panels(target):
 
     graph = graph_for(lambda x: model(kl, kl.conv2d, x), x, target=target)
     kl.assert_close(graph(x), model(np, oracles.conv2d, x.astype("f8")), rtol=1e-4, atol=1e-5)
-    programs = [g.with_inputs((), {})[0].program for g in (graph, graph.to("cpu"))]
-    assert [node.op for node in programs[0].nodes].count("panel_conv") == 2
-    assert all(a is b for a, b in zip(*(own.weights for own in programs), strict=True))
-    legal = programs[0].function
-    kl.assert_close(evaluate(legal, [x, *programs[0].weights])[0], graph(x), rtol=1e-4, atol=1e-5)
+    roles = [buffer.role for buffer in program_of(graph).plan.schedule.buffers]
+    assert roles.count("packed") == 2
+    kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], graph(x))
+    kl.assert_close(kl.Engine().run(graph.compile(), x), graph(x))
+    assert all(kernel.runs == 1 and kernel.flops for kernel in graph.profile().kernels)
+
+
+@pytest.mark.parametrize("columns", [1024, 1001])
+def test_products_of_all_sizes_share_one_packed_copy_of_a_weight(columns):
+    w, x = normal(2000, columns) / 45, normal(100, 2000)
+    graph = graph_for(lambda x: [x[:rows] @ w for rows in (1, 2, 5, 33, 100)], x)
+    gc.collect()
+    before, variants = len(executable._packed_weights), [graph, graph.to("cpu")]
+    for result in (result for variant in variants for result in variant(x)):
+        kl.assert_close(result, np.float64(x[: len(result)]) @ w, atol=1e-4)
+    assert len(executable._packed_weights) == before + 1
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", [*TARGETS, "cpu:x86-64"])
+@pytest.mark.parametrize("types", [("i1", "i1"), ("u1", "i1"), ("i2", "i2"), ("u2", "i1")])
+def test_narrow_integers_are_multiplied_exactly(types, target):
+    generator = np.random.default_rng(0)
+    for *batch, rows, terms, columns in ((70, 300, 301), (2, 9, 14, 5), (33, 51, 40), (1, 64, 64)):
+        a, b = (
+            generator.integers(np.iinfo(t).min, np.iinfo(t).max, (*batch, *shape), t, endpoint=True)
+            for t, shape in zip(types, ((rows, terms), (terms, columns)), strict=True)
+        )
+        a[..., 0, :], b[..., 0] = np.iinfo(a.dtype).min, np.iinfo(b.dtype).min
+        graph = graph_for(lambda a, b: kl.matmul(a, b, dtype=kl.i32), a, b, target=target)
+        np.testing.assert_array_equal(graph(a, b), np.matmul(a, b, dtype=np.int32), strict=True)
+
+
+def test_matmul_refuses_a_type_that_would_lose_the_fractions():
+    with pytest.raises(kl.DTypeError, match="astype"):
+        kl.matmul(normal(2, 2), normal(2, 2), dtype=kl.i32)
+    assert kl.matmul(np.int8([[100]]), [[100]], dtype=kl.f32) == 10_000
 
 
 def transposes(draw):

@@ -368,7 +368,7 @@ WORKAROUNDS = {
         "test_plans.test_an_export_leaves_its_arguments_alone",
     ),
     "subnormals in functions": (
-        {"worker.cpu.emitter.cpu_rules": lambda: lowering("elements").element_rules("llvm-cpu")},
+        {"worker.cpu.emitter.cpu_rules": lambda _: lowering("elements").element_rules("llvm-cpu")},
         "test_native_calls.test_functions_take_and_give_subnormals",
         F32,
     ),

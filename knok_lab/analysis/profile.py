@@ -71,7 +71,11 @@ def _timed_natively(
     code: NativeExecutable, kernels: Kernels, arguments: Sequence[Array], calls: int
 ) -> list[Kernel]:
     timed = zip(kernels.launches, *code.launch_times(arguments, calls), strict=True)
-    return [_kernel(kernels, [x], float(np.median(each)), int(runs)) for x, each, runs in timed]
+    return [
+        _kernel(kernels, [x], float(np.median(each)), int(runs))
+        for x, each, runs in timed
+        if x.repeats
+    ]
 
 
 def _timed_by_iree(

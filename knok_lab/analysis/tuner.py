@@ -13,7 +13,6 @@ from knok_lab.ir.errors import CompileError, OptionError, no_reference
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds
-from knok_lab.schedule.planner import make_plan
 
 _TIMING_SHARE = 0.3  # of the budget
 _LONGEST_TIMING = 0.3  # seconds for each choice
@@ -41,12 +40,14 @@ class Tuning:
 def _candidates(program: PlannedProgram) -> list[Choices]:
     """From the current choices outward, with those that need no new compile first."""
     start = program.choices
-    packings: dict[tuple[str, ...], bool | None] = {}  # those that give different kernels
-    for packs in (start.packs, None, True, False):
-        kernels = make_plan(program.function, program.registers, packs).kernels
-        packings.setdefault(tuple(kernel.key for kernel in kernels), packs)
-    turns = itertools.product(packings.values(), (start.is_threaded, not start.is_threaded))
-    return list(itertools.starmap(Choices, turns))
+    distinct: dict[tuple[str, ...], Choices] = {}  # by the kernels that they give
+    for packs, chains in itertools.product(
+        (start.packs, None, True, False), (start.chains, not start.chains)
+    ):
+        choices = replace(start, packs=packs, chains=chains)
+        distinct.setdefault(tuple(x.key for x in program.plan_with(choices).kernels), choices)
+    turns = itertools.product(distinct.values(), (start.is_threaded, not start.is_threaded))
+    return [replace(choices, is_threaded=is_threaded) for choices, is_threaded in turns]
 
 
 def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tuning:

@@ -5,7 +5,17 @@ from typing import Any
 from knok_lab.ir.types import TensorType, as_dtype
 from knok_lab.schedule import plan
 
-_STEPS = plan.Launch, plan.Copy, plan.Check, plan.Branch, plan.Repeat, plan.Save, plan.Commit
+_STEPS = (
+    plan.Launch,
+    plan.Setup,
+    plan.Tiles,
+    plan.Copy,
+    plan.Check,
+    plan.Branch,
+    plan.Repeat,
+    plan.Save,
+    plan.Commit,
+)
 _BY_NAME = {kind.__name__.lower(): kind for kind in _STEPS}
 
 

@@ -83,7 +83,11 @@ class PlannedProgram(Program):
 
     @cached_property
     def plan(self) -> Plan:
-        return make_plan(self.function, self.registers, self.choices.packs)
+        return self.plan_with(self.choices)
+
+    def plan_with(self, choices: Choices) -> Plan:
+        weights = len(self.weights)
+        return make_plan(self.function, self.registers, choices.packs, weights, choices.chains)
 
     def _for_each_kernel(self, job: str, numbers: Sequence[int]) -> list[Any]:
         workers, flags = self._workers()
@@ -169,7 +173,7 @@ class PlannedProgram(Program):
         return PlannedFunction(name, self.plan, self.cpu.features, self._key("plan"))
 
     def _key(self, *what: object) -> str:
-        return super()._key(*what, self.choices.packs)
+        return super()._key(*what, self.choices.packs, self.choices.chains, len(self.weights))
 
     @property
     def _lets_iree_fuse(self) -> bool:

@@ -111,10 +111,9 @@ class Program:
         self.target, self.edited = target, edited or self._imported
         is_cpu = target.kind.backend == "llvm-cpu"
         legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks, is_cpu=is_cpu)
-        # The nodes are held, since other programs share their packed weights only while they last.
-        self.function, self._captured = hoist_captured(legal)
+        self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
-        arrays = (node.attributes["data"].array for node in self._captured)
+        arrays = (node.attributes["data"].array for node in captured)
         self.weights = [x if x.flags.c_contiguous else aligned_copy(x) for x in arrays]
         self._extra_flags = tuple(extra_flags)
 

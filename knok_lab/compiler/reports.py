@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from knok_lab.schedule.plan import Branch, Chain, Kernel, Launch, Plan, symbol_of, walk
+from knok_lab.schedule.plan import Branch, Chain, Kernel, Launch, Plan, Tiles, symbol_of, walk
 
 _STRATEGIES = {
     "elements": "vectors of elements",
@@ -33,11 +33,16 @@ def _moved_bytes(kernel: Kernel) -> int:
 def _code(kernel: Kernel) -> dict[str, Any]:
     formula, tiling = kernel.formula, kernel.tiling
     loops = list(dict.fromkeys(formula.loops + formula.reduced))
-    shares = {axis.loop: min(axis.loop.length, axis.share * axis.tile) for axis in tiling.axes}
+    # A tile whose rows count through several loops is shown along the last of them.
+    axes = [
+        axis._replace(loop=tiling.row_parts[-1])
+        if tiling.row_parts and axis.loop == tiling.row
+        else axis
+        for axis in tiling.axes
+    ]
+    shares = {axis.loop: min(axis.loop.length, axis.share * axis.tile) for axis in axes}
     vectors = {tiling.lane: min(tiling.lanes, tiling.lane.length)} if tiling.lane else {}
-    vectors |= {
-        axis.loop: min(axis.tile, axis.loop.length) for axis in tiling.axes if axis.tile > 1
-    }
+    vectors |= {axis.loop: min(axis.tile, axis.loop.length) for axis in axes if axis.tile > 1}
     return {
         "strategy": _STRATEGIES[tiling.strategy],
         "threads": [],
@@ -61,14 +66,14 @@ def _buffers(plan: Plan) -> list[dict[str, Any]]:
         {
             "type": "x".join([*map(str, buffer.type.shape), buffer.type.dtype.name]),
             "bytes": buffer.type.nbytes,
-            "role": buffer.role,
+            "role": buffer.role.replace("scratch", "temporary"),
             "argument": arguments.index(number) if buffer.role == "argument" else 0,
             "location": f'"node":0:{writers[number]}' if number in writers else "",
             "first": plan.lifetimes.get(number, (0, 0))[0],
             "last": plan.lifetimes.get(number, (0, 0))[1],
         }
         for number, buffer in enumerate(buffers)
-        if buffer.role != "row" and buffer.type.size
+        if buffer.role not in ("row", "packed") and buffer.type.size
     ]
 
 
@@ -76,6 +81,8 @@ def report_on(plan: Plan) -> dict[str, Any]:
     schedule = plan.schedule
     branches = (step for step, _ in walk(schedule.steps) if isinstance(step, Branch))
     uncertain = {id(step) for b in branches for step, _ in walk([b]) if isinstance(step, Launch)}
+    chains = (step for step, _ in walk(schedule.steps) if isinstance(step, Tiles))
+    tiles = {id(launch): step.grid.tiles for step in chains for launch in step.launches}
     moved = list(map(_moved_bytes, plan.kernels))
     dispatches = [
         {
@@ -83,7 +90,8 @@ def report_on(plan: Plan) -> dict[str, Any]:
             "computes": not origins.only_copies,
             "repeats": repeats,
             "certain": id(launch) not in uncertain,
-            "bytes": moved[launch.kernel],
+            "bytes": moved[launch.kernel] * tiles.get(id(launch), 1),
+            "tiles": tiles.get(id(launch), 0),
         }
         for (launch, repeats), origins in zip(plan.launches, plan.origins, strict=True)
     ]

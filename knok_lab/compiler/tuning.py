@@ -42,10 +42,12 @@ class Choices:
 
     packs: bool | None = None  # None leaves it to the cost model, product by product
     is_threaded: bool = True
+    chains: bool = True  # whether kernels may take turns on a few rows at a time
 
     def __str__(self) -> str:
         packing = {None: "packed where it pays", True: "packed", False: "unpacked"}[self.packs]
-        return f"{packing}, {'threads' if self.is_threaded else 'one thread'}"
+        threads = "threads" if self.is_threaded else "one thread"
+        return f"{packing}, {threads}, {'tile by tile' if self.chains else 'kernel by kernel'}"
 
 
 def _key(function: Function, target: Target, extra: Sequence[str]) -> str:

@@ -141,7 +141,7 @@ class _Emitter:
             is_apart |= self.options.is_spirv and _needs_own_shader(node)
             with ir.Location.file("node", self.numbers[node], 0):
                 operands = [fenced(values[v]) if is_apart else values[v] for v in node.operands]
-                if self.options.packs and node.op in ("matmul", "conv", "panel_conv"):
+                if self.options.packs and node.op in ("matmul", "conv"):
                     operands = list(map(packed_apart, operands))
                 if has_regions and node.op in ("concat", "embed"):
                     operands = list(map(control.placed_apart, operands))

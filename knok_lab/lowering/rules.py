@@ -244,16 +244,6 @@ def _conv(
     return reshape(Lowered(result, with_standard_body(op)), type.shape)
 
 
-def _panel_conv(
-    type: TensorType, x: Lowered, panels: Lowered, strides: Shape, dilations: Shape
-) -> Lowered:
-    x = _covered(x, type.shape[1:3], panels.type.shape[1:3], strides, dilations)
-    row, column = (loop(1 + a) * strides[a] + loop(5 + a) * dilations[a] for a in (0, 1))
-    reads = [(x, (0, row, column, 7)), (panels, (3, 5, 6, 7, 4))]
-    output = Lowered(type, number=0), range(5)
-    return generic(reads, [output], lambda a, b, total: [total + a * b], 8)[0]
-
-
 def _pair(sizes: Shape) -> Any:
     return ir.DenseElementsAttr.get(np.array(sizes, np.int64))
 
@@ -279,5 +269,4 @@ TENSOR_RULES: dict[str, Callable[..., Lowered]] = {
     "cumsum": _cumsum,
     "matmul": _matmul,
     "conv": _conv,
-    "panel_conv": _panel_conv,
 }

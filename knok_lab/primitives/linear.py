@@ -43,21 +43,5 @@ def _conv(x: Array, kernel: Array, strides: Shape, dilations: Shape) -> Array:
     return product.transpose(1, 0, 2).reshape(*positions, groups, features)
 
 
-def _panel_type(x: TensorType, panels: TensorType, strides: Shape, dilations: Shape) -> TensorType:
-    """Images are NHWC, and the kernel is PHWCF: a panel P for each run of F features.
-
-    Only `transforms/panels.py` makes this, after gradients.
-    """
-    assert x.dtype is panels.dtype and x.shape[3] == panels.shape[3]
-    counts = window_counts(x.shape[1:3], panels.shape[1:3], strides, dilations)
-    return TensorType(x.dtype, (x.shape[0], *counts, panels.shape[0], panels.shape[4]))
-
-
-def _panel_conv(x: Array, panels: Array, strides: Shape, dilations: Shape) -> Array:
-    parts = [_conv(x[..., None, :], own[..., None, :], strides, dilations) for own in panels]
-    return np.concatenate(parts, axis=3)
-
-
 define("matmul", "linear", _matmul_type, _matmul)
 define("conv", "linear", _conv_type, _conv)
-define("panel_conv", "linear", _panel_type, _panel_conv)

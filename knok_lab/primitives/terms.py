@@ -12,8 +12,6 @@ def summed_terms(node: Node) -> int:
         return node.operands[0].type.shape[-1]
     if node.op == "conv":
         return math.prod(node.operands[1].type.shape[:3])
-    if node.op == "panel_conv":
-        return math.prod(node.operands[1].type.shape[1:4])
     if node.op == "cumsum":
         return int(node.type.shape[node.attributes["axis"]])
     if node.op == "scatter":

@@ -19,7 +19,9 @@ from knok_lab.schedule.plan import (
     Repeat,
     Save,
     Schedule,
+    Setup,
     Step,
+    Tiles,
     Work,
 )
 
@@ -67,13 +69,21 @@ class Draft:
     def _finished_steps(self, steps: Sequence[DraftStep]) -> tuple[Step, ...]:
         return tuple(map(self._finished_step, steps))
 
+    def _finished_launch(self, launch: Any) -> Launch:
+        use, buffers, origins = launch
+        self._origins.append(origins)
+        number, _ = self._kernels.setdefault(use.kernel.key, (len(self._kernels), use.kernel))
+        return Launch(number, tuple(map(self._number, buffers)), use.starts)
+
     def _finished_step(self, step: DraftStep) -> Step:
         number = self._number
         match step:
-            case DraftLaunch(use, buffers, origins):
-                self._origins.append(origins)
-                entry = self._kernels.setdefault(use.kernel.key, (len(self._kernels), use.kernel))
-                return Launch(entry[0], tuple(map(number, buffers)), use.starts)
+            case DraftLaunch():
+                return self._finished_launch(step)
+            case Setup(launch):
+                return Setup(self._finished_launch(launch))
+            case Tiles():
+                return step._replace(launches=tuple(map(self._finished_launch, step.launches)))
             case Copy(source, target):
                 return Copy(number(source), number(target))
             case Check(flag, check):

@@ -2,16 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from knok_lab.ir.types import DType
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
-from knok_lab.schedule.indices import Index, Loop
+from knok_lab.schedule.indices import Index, Loop, row_major, weighted_sum
 
 REDUCTIONS = ("sum", "prod", "max", "min", "cumsum")
+# Elementwise ops that only a plan has, on an `i32` that holds two 16-bit numbers.
+JOIN_HALVES, DOT_OF_HALVES = "join_halves", "dot_of_halves"
 
 # In vector instructions. Other ops count as one.
 _INSTRUCTIONS = {
@@ -35,8 +37,8 @@ class Access(NamedTuple):
     # In a gather or a scatter, `row_stride` times the value of the term `row` is added.
     row: int | None = None
     row_stride: int = 0
-    # In a packed operand, each tile of the lane loop has a panel of its own, of this many elements.
-    panel_size: int = 0
+    # A packed operand is cut along the lane loop into panels: their width, and their distance.
+    panels: tuple[int, int] | None = None
 
 
 class Term(NamedTuple):
@@ -112,7 +114,14 @@ class Formula:
         terms = (t._replace(detail=change(t.detail)) if t.op == "load" else t for t in self.terms)
         return replace(self, terms=tuple(terms), store=change(self.store))
 
-    def _with_loops(self, new_loops: dict[Loop, Loop | None]) -> Formula:
+    def _with_indices(self, change: Callable[[Index], Index]) -> Formula:
+        terms = (
+            t._replace(detail=change(t.detail)) if t.op == "position" else t for t in self.terms
+        )
+        formula = replace(self, terms=tuple(terms))
+        return formula.with_accesses(lambda old: old._replace(position=change(old.position)))
+
+    def with_loops(self, new_loops: Mapping[Loop, Loop | None]) -> Formula:
         """With each of these loops replaced, or left out."""
 
         def moved(index: Index) -> Index:
@@ -122,25 +131,36 @@ class Formula:
         def kept(loops: tuple[Loop, ...]) -> tuple[Loop, ...]:
             return tuple(filter(None, (new_loops.get(loop, loop) for loop in loops)))
 
-        terms = (
-            t._replace(detail=moved(t.detail)) if t.op == "position" else t for t in self.terms
-        )
-        formula = Formula(
-            kept(self.loops), kept(self.reduced), tuple(terms), self.result, self.store
-        )
-        return formula.with_accesses(lambda old: old._replace(position=moved(old.position)))
+        formula = self._with_indices(moved)
+        return replace(formula, loops=kept(self.loops), reduced=kept(self.reduced))
+
+    def with_split_loop(self, loop: Loop, outer_length: int) -> Formula:
+        outer = Loop(1 + max(x.number for x in self.loops + self.reduced), outer_length)
+        inner, place = Loop(loop.number, loop.length // outer_length), self.loops.index(loop)
+
+        def split(index: Index) -> Index:
+            parts = (index.without(loop), 1), (row_major((outer, inner)), index.step(loop))
+            return weighted_sum(parts)
+
+        loops = (*self.loops[:place], outer, inner, *self.loops[place + 1 :])
+        return replace(self._with_indices(split), loops=loops)
 
     def _can_merge(self, outer: Loop, inner: Loop) -> bool:
         indices = [access.position for access in (self.store, *self.loads.values())]
         indices += [term.detail for term in self.terms if term.op == "position"]
         is_same_kind = (outer in self.reduced) == (inner in self.reduced)
-        return is_same_kind and all(i.step(outer) == i.step(inner) * inner.length for i in indices)
+        is_packed = inner in self.loops[-1:] and any(x.panels for x in self.loads.values())
+        return (
+            is_same_kind
+            and not is_packed
+            and all(i.step(outer) == i.step(inner) * inner.length for i in indices)
+        )
 
     def with_merged_loops(self) -> Formula:
         """Two loops become one where every tensor is read straight through both."""
         for outer, inner in (*itertools.pairwise(self.loops), *itertools.pairwise(self.reduced)):
             if self._can_merge(outer, inner):
                 merged = Loop(inner.number, outer.length * inner.length)
-                return self._with_loops({outer: None, inner: merged}).with_merged_loops()
+                return self.with_loops({outer: None, inner: merged}).with_merged_loops()
         in_order = enumerate(dict.fromkeys(self.loops + self.reduced))
-        return self._with_loops({loop: Loop(number, loop.length) for number, loop in in_order})
+        return self.with_loops({loop: Loop(number, loop.length) for number, loop in in_order})

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.terms import summed_terms
-from knok_lab.schedule.formulas import instructions
+from knok_lab.schedule.formulas import JOIN_HALVES, instructions
 from knok_lab.schedule.groups import Element, FormulaWriter, Fused, Group, reduces
 from knok_lab.schedule.indices import Index, flattened, strides, unflattened
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS, in_window
@@ -43,9 +43,17 @@ class Item:
     node: Node
     kernels: tuple[Fused, ...] = ()
 
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        if not self.kernels:
+            return self.node.operands
+        canvas = self.node.operands[:1] if self.node.op in _UPDATES else ()
+        return canvas + tuple(value for kernel in self.kernels for value in kernel.inputs)
+
 
 def _is_elementwise(node: Node) -> bool:
-    return node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
+    is_primitive = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
+    return is_primitive or node.op == JOIN_HALVES
 
 
 def _is_along_rows(node: Node) -> bool:
@@ -87,7 +95,7 @@ class _Fuser:
 
     def visit(self, node: Node) -> bool:
         """Whether the node's results are stored."""
-        if node.op not in PRIMITIVES:
+        if node.op not in PRIMITIVES and node.op != JOIN_HALVES:
             self.stored.update(node.operands)
             return True
         wants = self.wants.pop(node.result, {})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.ir.types import Shape
 from knok_lab.primitives.terms import summed_terms
-from knok_lab.schedule.formulas import REDUCTIONS, Access, Formula, Term
+from knok_lab.schedule.formulas import JOIN_HALVES, REDUCTIONS, Access, Formula, Term
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS
 
@@ -94,9 +94,10 @@ class FormulaWriter:
             old = self._append(_load(node.result, store), node)
             result = self._append(Term("add", dtype, (old, result)), node)
         loops, reduced = tuple(group.loops), tuple(group.reduced)
-        formula = Formula(loops, reduced, tuple(self._terms), result, store).with_merged_loops()
+        formula = Formula(loops, reduced, tuple(self._terms), result, store)
         nodes = dict.fromkeys([node, *(member for member, _ in group.members.values())])
-        return Fused(formula, node.result, tuple(self._buffers), tuple(self._origins), tuple(nodes))
+        inputs, origins = tuple(self._buffers), tuple(self._origins)
+        return Fused(formula, node.result, inputs, origins, tuple(nodes), node.op == JOIN_HALVES)
 
     def _append(self, term: Term, origin: Node | None) -> int:
         self._terms.append(term)
@@ -137,7 +138,14 @@ class FormulaWriter:
         if op == "iota":
             return self._append(Term("position", dtype, (), position), node)
         if op in PRODUCTS:
-            op, operands = "sum", (self._append(Term("multiply", dtype, operands), node),)
+            op, operands = (
+                "sum",
+                (
+                    self._append(
+                        Term(node.attributes.get("term", "multiply"), dtype, operands), node
+                    ),
+                ),
+            )
         if op in REDUCTIONS and not reduces(node):
             return operands[0]
         return self._append(Term(op, dtype, operands), node)

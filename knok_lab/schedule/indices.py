@@ -42,8 +42,8 @@ class Index(NamedTuple):
     def shifted(self, by: int) -> Index:
         return Index(self.steps, self.offset + by)
 
-    def without(self, loop: Loop) -> Index:
-        return Index(tuple(pair for pair in self.steps if pair[0] != loop), self.offset)
+    def without(self, *loops: Loop) -> Index:
+        return Index(tuple(pair for pair in self.steps if pair[0] not in loops), self.offset)
 
 
 def weighted_sum(parts: Iterable[tuple[Index, int]]) -> Index:

@@ -1,15 +1,31 @@
 """Turns fused formulas into kernels that depend on nothing but what they compute."""
 
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 
 from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, i64
+from knok_lab.schedule.blocks import block_tiling
+from knok_lab.schedule.chains import (
+    for_one_tile,
+    scratch_for,
+    with_grid_loops,
+    with_positions_listed,
+)
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
 from knok_lab.schedule.packing import pack
-from knok_lab.schedule.plan import Kernel
-from knok_lab.schedule.tiles import Registers, Tiling, choose_tiling
+from knok_lab.schedule.plan import Grid, Kernel
+from knok_lab.schedule.tiles import (
+    Registers,
+    Tiling,
+    element_tiling,
+    lanes_for,
+    prefers_rows,
+    row_tiling,
+    transposed_tiling,
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,8 @@ class Use:
     tensors: tuple[Value, ...]
     starts: tuple[int, ...]
     fused: Fused
+    strides: tuple[tuple[int, ...], ...] = ()  # in a chain: as in `plan.Tiles`
+    is_setup: bool = False  # it packs a weight, which need be done only once
 
     def may_overwrite(self, place: int) -> bool:
         """Whether each element of the tensor at `place` is read only where it would be written."""
@@ -36,8 +54,12 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
     spans: dict[int, tuple[int, int]] = {}
     for access in (formula.store, *formula.loads.values()):
         least, most = access.position.least, access.position.most
-        if access.row is not None or access.panel_size:
+        if access.row is not None:
             least, most = 0, tensors[access.buffer].type.size - 1
+        elif access.panels:
+            (width, distance), lane = access.panels, formula.loops[-1]
+            last_panel = (lane.length - 1) // width * distance
+            most = access.position.without(lane).most + last_panel + width - 1
         known = spans.get(access.buffer, (least, most))
         spans[access.buffer] = min(least, known[0]), max(most, known[1])
     numbers = {old: new for new, old in enumerate(spans)}
@@ -52,12 +74,50 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
     return Use(kernel, tuple(tensors[number] for number in spans), starts, fused)
 
 
-def uses_for(fused: Fused, registers: Registers, packs: bool | None) -> list[Use]:
-    """Its kernel, after any that packs its operand."""
-    if packed := pack(fused, registers, packs):
-        packing, product, tiling = packed
-        return [_use(packing, choose_tiling(packing.formula, registers)), _use(product, tiling)]
-    return [_use(fused, choose_tiling(fused.formula, registers))]
+def choose_tiling(formula: Formula, registers: Registers) -> Tiling:
+    lanes = lanes_for(formula, registers)
+    if not formula.reductions:
+        return transposed_tiling(formula, lanes) or element_tiling(formula, lanes)
+    is_packed = any(access.panels for access in formula.loads.values())
+    if prefers_rows(formula) and not is_packed:
+        return row_tiling(formula, lanes)
+    return block_tiling(formula, registers, is_packed)
+
+
+@dataclass(frozen=True)
+class KernelMaker:
+    registers: Registers
+    packs: bool | None  # None leaves it to the cost model
+    weights: Container[Value]
+
+    def _made(self, fused: Fused) -> Use:
+        fused = replace(fused, formula=fused.formula.with_merged_loops())
+        return _use(fused, choose_tiling(fused.formula, self.registers))
+
+    def _packed(self, fused: Fused) -> tuple[list[Use], Fused]:
+        """Any kernel that packs its operand, and the formula that then reads that."""
+        if (packed := pack(fused, self.registers, self.packs, self.weights)) is None:
+            return [], fused
+        packing, product = packed
+        return [replace(self._made(packing), is_setup=packing.inputs[0] in self.weights)], product
+
+    def whole(self, fused: Fused) -> list[Use]:
+        before, fused = self._packed(replace(fused, formula=fused.formula.with_merged_loops()))
+        return [*before, self._made(fused)]
+
+    def chained(self, chain: Sequence[Fused], grid: Grid) -> tuple[list[Use], list[Use]]:
+        """The kernels that run first, and those that then run for each tile."""
+        scratch = {fused.target: scratch_for(fused, grid) for fused in chain[:-1]}
+        before, tiled = [], []
+        for whole in chain:
+            *listings, fused = with_positions_listed(with_grid_loops(whole, grid))
+            packing, fused = self._packed(fused)
+            before += [*map(self._made, listings), *packing]
+            tile, strides = for_one_tile(fused, grid, scratch)
+            use = self._made(tile)
+            kernel = replace(use.kernel, tiling=use.kernel.tiling.in_one_workgroup())
+            tiled.append(replace(use, kernel=kernel, strides=strides))
+        return before, tiled
 
 
 def copying_kernel(type: TensorType) -> Kernel:

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from knok_lab.schedule.plan import Branch, Check, Copy, Launch, Repeat, Save, Step
+from knok_lab.schedule.plan import Branch, Check, Copy, Launch, Repeat, Save, Setup, Step, Tiles
 
-CACHE_LINE = 64
+_CACHE_LINE = 64
 
 Lifetime = tuple[int, int]  # the first and the last moment
+
+
+def whole_lines(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE
 
 
 class Timeline:
@@ -33,8 +37,11 @@ class Timeline:
         touched: set[int] = set()
         for step in steps:
             match step:
-                case Launch(buffers=buffers):
+                case Launch(buffers=buffers) | Setup(Launch(buffers=buffers)):
                     touched |= self._touch(*buffers, is_launch=True)
+                case Tiles(launches=launches):
+                    together = self._touch(*(b for launch in launches for b in launch.buffers))
+                    touched |= self._visit(launches) | self._touch(*together)
                 case Copy(first, second) | Save(first, second):
                     touched |= self._touch(first, second)
                 case Check(flag):
@@ -61,7 +68,7 @@ def lay_out(sizes: Mapping[int, int], lifetimes: Mapping[int, Lifetime]) -> dict
     offsets: dict[int, int] = {}
     alive: list[tuple[int, int, int]] = []  # a start, an end, and a last moment
     for buffer in sorted(sizes, key=lambda buffer: (lifetimes[buffer][0], -sizes[buffer])):
-        (first, last), size = lifetimes[buffer], -(-sizes[buffer] // CACHE_LINE) * CACHE_LINE
+        (first, last), size = lifetimes[buffer], whole_lines(sizes[buffer])
         alive, offset = sorted(block for block in alive if block[2] >= first), 0
         for start, end, _ in alive:
             if start - offset >= size:

@@ -1,60 +1,71 @@
 """Copies a product's right operand into panels, in the order in which the product reads it."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, i64
+from knok_lab.schedule.blocks import panel_width
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
-from knok_lab.schedule.tiles import (
-    Registers,
-    Tiling,
-    block_tiling,
-    estimate_seconds,
-    inner_loads,
-    is_scattered,
-)
+from knok_lab.schedule.tiles import Registers, inner_loads, is_scattered
 
 _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
+_LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
 _NEAR_ROW_BYTES = 256  # rows this close together are as good as a panel
 
 
-def _repays_packing(formula: Formula, tiling: Tiling, number: int) -> bool:
-    access = formula.loads[number]
-    uses = formula.size // math.prod(x.length for x in access.position.loops & set(formula.loops))
-    if is_scattered(formula, access, tiling.lane):
-        return uses >= _FEWEST_USES_OF_SCATTERED
-    row_bytes = (
-        abs(access.position.step(formula.reduced[-1])) * formula.terms[number].dtype.itemsize
-    )
+def _uses(formula: Formula, access: Access) -> int:
+    """How often each element is read."""
+    return formula.size // math.prod(x.length for x in access.position.loops & set(formula.loops))
+
+
+def _repays_packing(formula: Formula, number: int, is_weight: bool) -> bool:
+    """A weight is packed only once, so the copy costs nothing but memory."""
+    access, itemsize = formula.loads[number], formula.terms[number].dtype.itemsize
+    if is_scattered(formula, access, formula.loops[-1]):
+        return _uses(formula, access) >= _FEWEST_USES_OF_SCATTERED
+    row_bytes = abs(access.position.step(formula.reduced[-1])) * itemsize
+    if is_weight:
+        is_wide = formula.loops[-1].length * itemsize > _NEAR_ROW_BYTES // 2
+        return is_wide and row_bytes * formula.depth > _LARGEST_UNPACKED_WEIGHT_BYTES
     is_large = row_bytes > _NEAR_ROW_BYTES and row_bytes * formula.depth > _LARGEST_UNPACKED_BYTES
-    return is_large and uses >= _FEWEST_USES
+    return is_large and _uses(formula, access) >= _FEWEST_USES
+
+
+def _load_to_pack(fused: Fused, wanted: bool | None, weights: Container[Value]) -> int | None:
+    """The term that reads a product's vectors, if their matrix should be packed."""
+    formula = fused.formula
+    is_one_sum = len(formula.reductions) == 1 and formula.reduced[-1] not in formula.loops
+    if wanted is False or not (is_one_sum and formula.loops):
+        return None
+    loads = inner_loads(formula)
+    vectors = [number for number in loads if formula.loops[-1] in formula.dependence[number]]
+    if len(vectors) != 1 or len(loads) > 2 or loads[vectors[0]].row is not None:
+        return None
+    access = loads[vectors[0]]
+    is_weight = fused.inputs[access.buffer - 1] in weights and len(loads) == 2
+    if _uses(formula, access) == 1 and not is_weight:
+        return None
+    return vectors[0] if wanted or _repays_packing(formula, vectors[0], is_weight) else None
 
 
 def pack(
-    fused: Fused, registers: Registers, wanted: bool | None
-) -> tuple[Fused, Fused, Tiling] | None:
-    """The kernel that packs, the product that reads the panels, and the tiling that they fit.
+    fused: Fused, registers: Registers, wanted: bool | None, weights: Container[Value]
+) -> tuple[Fused, Fused] | None:
+    """The kernel that packs, and the product that reads the panels.
 
     If `wanted` is None, the cost model decides.
     """
+    if (number := _load_to_pack(fused, wanted, weights)) is None:
+        return None
     formula = fused.formula
-    if wanted is False or len(formula.reductions) != 1 or formula.reduced[-1] in formula.loops:
-        return None
-    tiling = block_tiling(formula, registers)
-    lane, loads = tiling.lane, inner_loads(formula)
-    vectors = [number for number in loads if lane in formula.dependence[number]]
-    if lane is None or tiling.row is None or len(vectors) != 1 or len(loads) > 2:
-        return None
-    (number,), width = vectors, tiling.tile(lane)
-    source, dtype = loads[number], formula.terms[number].dtype
-    if source.row is not None or not (wanted or _repays_packing(formula, tiling, number)):
-        return None
-
+    lane, width = formula.loops[-1], panel_width(formula, registers)
+    source, dtype = formula.loads[number], formula.terms[number].dtype
     batch = [loop for loop in formula.loops[:-1] if loop in source.position.loops]
     depth = [loop for loop in formula.reduced if loop in source.position.loops]
     panel, column = Loop(-1, -(-lane.length // width)), Loop(lane.number, width)
@@ -82,9 +93,8 @@ def pack(
     packing = Fused(copy, packed, (matrix,), (product_node,) * len(terms), (product_node,), True)
 
     steps = tuple((lane if loop == column else loop, n) for loop, n in place.without(panel).steps)
-    from_panels = Access(len(fused.inputs) + 1, Index(steps), panel_size=place.step(panel))
+    from_panels = Access(len(fused.inputs) + 1, Index(steps), panels=(width, place.step(panel)))
     new_terms = list(formula.terms)
     new_terms[number] = Term("load", dtype, (), from_panels)
     product = replace(formula, terms=tuple(new_terms))
-    tiling = replace(tiling, seconds=estimate_seconds(product, lane, tiling.lanes))
-    return packing, replace(fused, formula=product, inputs=(*fused.inputs, packed)), tiling
+    return packing, replace(fused, formula=product, inputs=(*fused.inputs, packed))

@@ -43,11 +43,12 @@ def symbol_of(kernel: int) -> str:
 class Buffer(NamedTuple):
     """`place` is an argument's or a result's number, or a temporary's offset in the arena.
 
-    A `row` is the part of another buffer that the current step of a loop is at.
+    A `row` is the part of another buffer that the current step of a loop is at. Each thread has
+    a `scratch` buffer of its own, at that offset in its part of the arena.
     """
 
     type: TensorType
-    role: Literal["argument", "result", "temporary", "row"]
+    role: Literal["argument", "result", "temporary", "row", "packed", "scratch"]
     place: int = 0
 
 
@@ -57,6 +58,46 @@ class Launch(NamedTuple):
     kernel: int
     buffers: tuple[int, ...]
     starts: tuple[int, ...]
+
+
+class Setup(NamedTuple):
+    """Pack a weight into a `packed` buffer. This is done once, before the first call."""
+
+    launch: Launch
+
+
+class Grid(NamedTuple):
+    """A tile is one step of each axis but the last, and some `rows` of that.
+
+    The last tile of an axis moves back to end with it.
+    """
+
+    lengths: tuple[int, ...]
+    rows: int
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return *self.lengths[:-1], -(-self.lengths[-1] // self.rows)
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(self.counts)
+
+
+class Tiles(NamedTuple):
+    """For each tile of a Grid, in any order, run these launches one after another.
+
+    `strides` says how far each buffer of each launch moves along each axis, in elements.
+    """
+
+    lengths: tuple[int, ...]
+    rows: int
+    launches: tuple[Launch, ...]
+    strides: tuple[tuple[tuple[int, ...], ...], ...]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.lengths, self.rows)
 
 
 class Copy(NamedTuple):
@@ -103,7 +144,7 @@ class Commit(NamedTuple):
     """From here on the call cannot fail, and is too near its end to be worth interrupting."""
 
 
-type Step = Launch | Copy | Check | Branch | Repeat | Save | Commit
+type Step = Launch | Setup | Tiles | Copy | Check | Branch | Repeat | Save | Commit
 
 
 def walk(steps: Sequence[Step], repeats: int = 1) -> Iterator[tuple[Step, int]]:
@@ -112,6 +153,10 @@ def walk(steps: Sequence[Step], repeats: int = 1) -> Iterator[tuple[Step, int]]:
         yield step, repeats
         if isinstance(step, Repeat):
             yield from walk(step.body, repeats * step.length)
+        elif isinstance(step, Tiles):
+            yield from walk(step.launches, repeats)
+        elif isinstance(step, Setup):
+            yield step.launch, 0
         elif isinstance(step, Branch):
             yield from walk(step.if_true + step.if_false, repeats)
 
@@ -140,11 +185,6 @@ class Schedule:
     def reserved_bytes(self) -> int:
         """What a call needs beyond its arguments."""
         return self.arena_bytes + sum(b.type.nbytes for b in self.buffers if b.role == "result")
-
-    @cached_property
-    def seconds(self) -> float:
-        launches = ((step, n) for step, n in walk(self.steps) if isinstance(step, Launch))
-        return sum(self.work[launch.kernel].seconds * repeats for launch, repeats in launches)
 
 
 class Origins(NamedTuple):

@@ -6,18 +6,35 @@ A tensor is updated in place where its buffer is ours to write and nothing reads
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.schedule.chains import find_chains, grid_for
 from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
-from knok_lab.schedule.fusion import fuse
-from knok_lab.schedule.kernels import Use, uses_for
-from knok_lab.schedule.plan import Branch, Buffer, Chain, Check, Commit, Copy, Origins, Plan, Repeat
+from knok_lab.schedule.fusion import Item, fuse
+from knok_lab.schedule.kernels import KernelMaker, Use
+from knok_lab.schedule.memory import whole_lines
+from knok_lab.schedule.plan import (
+    Branch,
+    Buffer,
+    Chain,
+    Check,
+    Commit,
+    Copy,
+    Grid,
+    Origins,
+    Plan,
+    Repeat,
+    Setup,
+    Tiles,
+)
 from knok_lab.schedule.preparing import STOP_IF, prepared
 from knok_lab.schedule.tiles import Registers
 from knok_lab.schedule.undoing import with_saves
 
 _LONGEST_COMMIT = 5e-3  # estimated seconds
 _FOREVER = float("inf")
+_ONE_TILE = Grid((1,), 1)
 
 
 @dataclass(frozen=True)
@@ -27,13 +44,28 @@ class _Task:
     node: Node
     uses: tuple[Use, ...]
     reads: tuple[Value, ...]
+    tiled: tuple[Use, ...] = ()  # if it ends a chain: what runs after `uses`, for each tile
+    grid: Grid = _ONE_TILE
+
+    @property
+    def seconds(self) -> float:
+        once = sum(use.kernel.tiling.seconds for use in self.uses if not use.is_setup)
+        return once + self.grid.tiles * sum(use.kernel.tiling.seconds for use in self.tiled)
 
 
 class _Planner:
     """What all the bodies of one function share."""
 
-    def __init__(self, function: Function, registers: Registers, packs: bool | None) -> None:
-        self.registers, self.packs = registers, packs
+    def __init__(
+        self,
+        function: Function,
+        registers: Registers,
+        packs: bool | None,
+        weights: int,
+        chains: bool,
+    ) -> None:
+        constants = set(function.parameters[len(function.parameters) - weights :])
+        self.maker, self.chains = KernelMaker(registers, packs, constants), chains
         self.draft = Draft()
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.check_numbers = itertools.count(1)
@@ -43,17 +75,22 @@ class _Planner:
         if function not in self._tasks:
             nodes = prepared(function)
             self.numbers |= {new: self.numbers[old] for new, old in nodes.items()}
-            self._tasks[function] = []
-            for item in fuse(list(nodes), function.results):
-                node = item.node
-                uses = [u for k in item.kernels for u in uses_for(k, self.registers, self.packs)]
-                reads = [value for kernel in item.kernels for value in kernel.inputs]
-                if node.op in ("embed", "scatter", "reshape"):
-                    reads.append(node.operands[0])
-                elif not item.kernels:
-                    reads += node.operands
-                self._tasks[function].append(_Task(node, tuple(uses), tuple(reads)))
+            items = fuse(list(nodes), function.results)
+            chains = find_chains(items, set(function.results)) if self.chains else []
+            by_node = {item.node: chain for chain in chains for item in chain}
+            groups = (by_node.get(item.node, [item]) for item in items)
+            ends = zip(items, groups, strict=True)
+            self._tasks[function] = [self._task(group) for item, group in ends if item is group[-1]]
         return self._tasks[function]
+
+    def _task(self, items: Sequence[Item]) -> _Task:
+        """For one stored tensor, or for a chain that ends in one."""
+        node, reads = items[-1].node, tuple(value for item in items for value in item.reads)
+        kernels = [fused for item in items for fused in item.kernels]
+        if len(items) > 1 and (grid := grid_for(kernels)):
+            before, tiled = self.maker.chained(kernels, grid)
+            return _Task(node, tuple(before), reads, tuple(tiled), grid)
+        return _Task(node, tuple(use for x in kernels for use in self.maker.whole(x)), reads)
 
     def seconds_at_risk(self, task: _Task) -> float:
         """How long the task takes, or forever if it may fail."""
@@ -61,7 +98,7 @@ class _Planner:
             return _FOREVER
         inner = sum(self.seconds_at_risk(t) for body in task.node.bodies for t in self.tasks(body))
         steps = max(1, task.node.attributes.get("length", 1))
-        return float(steps * inner + sum(use.kernel.tiling.seconds for use in task.uses))
+        return float(steps * inner + task.seconds)
 
 
 class _Body:
@@ -150,21 +187,33 @@ class _Body:
         node = task.node
         is_update = node.op in ("embed", "scatter")
         target = self.buffer_of[node.operands[0]] if is_update else self.wishes.get(node.result)
-        if target is None or not self._can_write_over(target, task.uses):
+        if target is None or task.tiled or not self._can_write_over(target, task.uses):
             canvas, target = target, self.draft.temporary(node.type)
             if is_update and canvas is not None:
                 self.steps.append(Copy(canvas, target))
         self._hold(node.result, target)
         for use in task.uses:
-            if use.tensors[0] is not node.result:
-                self._hold(use.tensors[0], self.draft.temporary(use.tensors[0].type))
-            terms = tuple(self._chain(origin) if origin else () for origin in use.fused.origins)
-            origins = Origins(
-                terms, tuple(map(self._chain, use.fused.nodes)), use.fused.only_copies
-            )
-            self.steps.append(
-                DraftLaunch(use, tuple(self.buffer_of[x] for x in use.tensors), origins)
-            )
+            launch: DraftStep = self._draft_launch(use, "packed" if use.is_setup else "temporary")
+            self.steps.append(Setup(launch) if use.is_setup else launch)
+        if task.tiled:
+            self._launch_tiles(task)
+
+    def _launch_tiles(self, task: _Task) -> None:
+        offset = 0
+        for use in task.tiled[:-1]:
+            type = use.tensors[0].type
+            self.buffer_of[use.tensors[0]] = self.draft.new(Buffer(type, "scratch", offset))
+            offset += whole_lines(type.nbytes)
+        launches: Any = tuple(self._draft_launch(use, "scratch") for use in task.tiled)
+        self.steps.append(Tiles(*task.grid, launches, tuple(use.strides for use in task.tiled)))
+
+    def _draft_launch(self, use: Use, role: Any) -> DraftLaunch:
+        """Its target gets a buffer of this role, unless it has one."""
+        if use.tensors[0] not in self.buffer_of:
+            self.buffer_of[use.tensors[0]] = self.draft.new(Buffer(use.tensors[0].type, role))
+        terms = tuple(self._chain(origin) if origin else () for origin in use.fused.origins)
+        origins = Origins(terms, tuple(map(self._chain, use.fused.nodes)), use.fused.only_copies)
+        return DraftLaunch(use, tuple(self.buffer_of[x] for x in use.tensors), origins)
 
     def _chain(self, node: Node) -> Chain:
         return self.planner.numbers[node], *self.callers
@@ -242,9 +291,15 @@ class _Body:
         return carries + stacks
 
 
-def make_plan(function: Function, registers: Registers, packs: bool | None = None) -> Plan:
-    """`packs` overrules the cost model on whether products' operands are packed."""
-    planner = _Planner(function, registers, packs)
+def make_plan(
+    function: Function,
+    registers: Registers,
+    packs: bool | None = None,
+    weights: int = 0,
+    chains: bool = True,
+) -> Plan:
+    """The last `weights` parameters never change. `packs` overrules the cost model on packing."""
+    planner = _Planner(function, registers, packs, weights, chains)
     draft, tasks = planner.draft, planner.tasks(function)
     parameters = enumerate(function.parameters)
     arguments = [draft.new(Buffer(value.type, "argument", place)) for place, value in parameters]

@@ -8,7 +8,7 @@ from knok_lab.schedule.indices import Index, flattened, weighted_sum
 
 # These only choose elements. A reader can index straight through them.
 VIEWS = ("reshape", "broadcast", "transpose", "reverse", "slice", "windows")
-PRODUCTS = ("matmul", "conv", "panel_conv")
+PRODUCTS = ("matmul", "conv")
 
 
 class LoopMaker(Protocol):
@@ -77,12 +77,6 @@ def _conv(node: Node, at: Axes, loops: LoopMaker) -> list[Axes]:
     return [[image, *_pixel(node, at, within), group, within[2]], [*within, group, feature]]
 
 
-def _panel_conv(node: Node, at: Axes, loops: LoopMaker) -> list[Axes]:
-    image, _, _, panel, feature = at
-    within = list(map(loops.reduce_over, node.operands[1].type.shape[1:4]))
-    return [[image, *_pixel(node, at, within), within[2]], [panel, *within, feature]]
-
-
 # A node that is not here reads each operand at the same position in memory.
 READS: dict[str, Rule] = {
     "broadcast": _broadcast,
@@ -94,5 +88,4 @@ READS: dict[str, Rule] = {
     **dict.fromkeys(("sum", "prod", "max", "min"), _reduce),
     "matmul": _matmul,
     "conv": _conv,
-    "panel_conv": _panel_conv,
 }

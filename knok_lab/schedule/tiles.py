@@ -1,8 +1,8 @@
 """How a formula's loops are run: which lies along a vector's lanes, and which workgroups share."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from knok_lab.schedule.formulas import Access, Formula
@@ -11,18 +11,11 @@ from knok_lab.schedule.indices import Loop
 # Of one recent core. A factor of two matters little.
 _INSTRUCTIONS_A_SECOND = 6e9
 _BYTES_A_SECOND = 50e9
-_NEAREST_CACHE_BYTES = 24_576
-_SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
 
 _SHORTEST_WORKGROUP, _LONGEST_WORKGROUP = 1.5e-6, 5e-4  # in seconds
 _ENOUGH_WORKGROUPS = 256  # four for each of 64 cores
 
-_MOST_ROWS = 12
-_FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
-_BUSY_ACCUMULATORS = 8  # two FMA units, each four cycles deep
-_NEAR_LOAD, _FAR_LOAD = 2, 4.5  # turns for a vector, which may cross a cache line
-_FEW_ROWS, _MANY_TERMS, _FROM_MEMORY = 16, 2**20, 40
-_SHORT_FORMULA, _LONG_FORMULA = 12, 80  # in instructions
+SHORT_FORMULA, _LONG_FORMULA = 12, 80  # in instructions
 _TRANSPOSED_SIDE = 8
 _LONGEST_STRIP = 256
 
@@ -67,6 +60,7 @@ class Tiling:
     seconds: float  # an estimate, for one core
     row: Loop | None = None  # the other loop of a tile that has two
     is_ordered: bool = False  # whether the workgroups must run one after another
+    row_parts: tuple[Loop, ...] = ()  # if `row` counts through several loops, as through pixels
 
     @property
     def workgroups(self) -> int:
@@ -75,6 +69,9 @@ class Tiling:
     def tile(self, loop: Loop | None) -> int:
         return next((axis.tile for axis in self.axes if axis.loop == loop), 1)
 
+    def in_one_workgroup(self) -> Tiling:
+        return replace(self, axes=tuple(axis._replace(share=axis.tiles) for axis in self.axes))
+
     @property
     def overlaps(self) -> bool:
         """Whether a last tile moves back to end with its loop, and so repeats some elements."""
@@ -82,7 +79,7 @@ class Tiling:
         return is_ragged and self.strategy != "elements"
 
 
-def _shared(axes: Sequence[Axis], seconds: float) -> tuple[Axis, ...]:
+def with_shares(axes: Sequence[Axis], seconds: float) -> tuple[Axis, ...]:
     """The axes, with the outer ones cut until there are workgroups enough.
 
     The cores at hand play no part, so the results are the same on any number of threads.
@@ -96,7 +93,7 @@ def _shared(axes: Sequence[Axis], seconds: float) -> tuple[Axis, ...]:
     return tuple(shared)
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
@@ -133,11 +130,11 @@ def estimate_seconds(formula: Formula, lane: Loop | None, lanes: int) -> float:
 
 def _widened(lanes: int, cost: int, lane: Loop) -> int:
     """Several registers at a time keep the CPU busy, unless a long formula already does."""
-    registers = 4 if cost <= _SHORT_FORMULA else 2 if cost <= _LONG_FORMULA else 1
-    return min(lanes * registers, _power_of_two(lane.length))
+    registers = 4 if cost <= SHORT_FORMULA else 2 if cost <= _LONG_FORMULA else 1
+    return min(lanes * registers, power_of_two(lane.length))
 
 
-def _elements(formula: Formula, lanes: int) -> Tiling:
+def element_tiling(formula: Formula, lanes: int) -> Tiling:
     lane, store = formula.loops[-1] if formula.loops else None, formula.store
     # Two updates in a scatter may be to one row, and the later must see the earlier.
     row_loops = frozenset() if store.row is None else formula.dependence[store.row]
@@ -148,12 +145,12 @@ def _elements(formula: Formula, lanes: int) -> Tiling:
     if lane and not any(is_scattered(formula, x, lane) for x in (store, *formula.loads.values())):
         lanes = _widened(lanes, formula.cost([formula.result]), lane)
     elif lane:
-        lanes = min(lanes, _power_of_two(lane.length))
+        lanes = min(lanes, power_of_two(lane.length))
     axes = [Axis(loop, lanes if loop == lane else 1) for loop in formula.loops]
-    return Tiling("elements", lane, lanes, _shared(axes, seconds), seconds, None, is_ordered)
+    return Tiling("elements", lane, lanes, with_shares(axes, seconds), seconds, None, is_ordered)
 
 
-def _transposed(formula: Formula, lanes: int) -> Tiling | None:
+def transposed_tiling(formula: Formula, lanes: int) -> Tiling | None:
     """Squares that are read along one loop, turned in registers, and written along another."""
     if len(formula.loops) < 2 or formula.store.row is not None:
         return None
@@ -170,80 +167,19 @@ def _transposed(formula: Formula, lanes: int) -> Tiling | None:
     seconds = estimate_seconds(formula, lane, side) / 2
     axes = [Axis(loop) for loop in outer if loop != row] + [Axis(row, side)]
     axes.append(Axis(lane, side, _LONGEST_STRIP // side))
-    return Tiling("transposed", lane, side, _shared(axes, seconds), seconds, row)
+    return Tiling("transposed", lane, side, with_shares(axes, seconds), seconds, row)
 
 
-def _rows(formula: Formula, lanes: int) -> Tiling:
+def row_tiling(formula: Formula, lanes: int) -> Tiling:
     lane = formula.reduced[-1]
     seconds = estimate_seconds(formula, lane, lanes)
     passes = [formula.result, *(formula.terms[n].operands[0] for n in formula.reductions)]
     lanes = _widened(lanes, max(formula.cost([number]) for number in passes) // 3, lane)
     axes = [Axis(loop) for loop in formula.loops if loop != lane]
-    return Tiling("rows", lane, lanes, _shared(axes, seconds), seconds)
+    return Tiling("rows", lane, lanes, with_shares(axes, seconds), seconds)
 
 
-class _Block(NamedTuple):
-    row: Loop | None
-    rows: int
-    vectors: int  # in each row
-
-
-def _possible_blocks(lane: Loop, lanes: int, sharing: list[Loop], free: int) -> Iterator[_Block]:
-    for vectors in range(1, min(_BUSY_ACCUMULATORS, -(-lane.length // lanes)) + 1):
-        yield _Block(None, 1, vectors)
-        most = min(_MOST_ROWS, (free - vectors) // vectors)
-        for loop in reversed(sharing):
-            yield from (
-                _Block(loop, rows, vectors) for rows in range(2, min(most, loop.length) + 1)
-            )
-
-
-def _turns(formula: Formula, lanes: int, itemsize: int, block: _Block) -> float:
-    """What one step of the reduction takes over the whole output, in turns of an FMA unit."""
-    row, rows, vectors = block
-    tiles = -(-formula.loops[-1].length // (vectors * lanes))
-    tiles_for_a_row = -(-row.length // rows) / row.length if row else 1
-    is_near = formula.depth * vectors * lanes * itemsize <= _NEAREST_CACHE_BYTES
-    loads = rows + vectors * (_NEAR_LOAD if is_near else _FAR_LOAD)
-    step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + vectors) + 1
-    columns = formula.loops[-1].length
-    if formula.size < _FEW_ROWS * columns and formula.depth * columns > _MANY_TERMS:
-        step += _FROM_MEMORY  # each step begins a new row of an operand that no cache holds
-    are_rows_far_apart = row is not None and row != formula.loops[-2]
-    return tiles * tiles_for_a_row * step * (1.15 if are_rows_far_apart else 1)
-
-
-def _blocks(formula: Formula, lanes: int, registers: Registers) -> Tiling:
-    """A block of the output stays in registers while the reduction runs."""
-    if not formula.loops:
-        return Tiling("blocks", None, 1, (), estimate_seconds(formula, None, 1))
-    *outer, lane = formula.loops
-    reduction = formula.terms[formula.reductions[0]]
-    itemsize, lanes = reduction.dtype.itemsize, min(lanes, _power_of_two(lane.length))
-    if reduction.op == "cumsum" and is_scattered(formula, formula.store, lane):
-        lanes = 1
-    # Rows are worth taking together where they all read the same vectors.
-    vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
-    sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
-    blocks = list(_possible_blocks(lane, lanes, sharing, registers.number - 2))
-    if formula.cost(reduction.operands) > _SHORT_FORMULA:  # each vector would repeat its code
-        blocks = blocks[:1]
-    block = min(blocks, key=lambda block: _turns(formula, lanes, itemsize, block))
-    seconds = estimate_seconds(formula, lane, lanes)
-    # A loop that changes the vectors goes outermost, so that they stay in the cache.
-    others = sorted((loop for loop in outer if loop != block.row), key=sharing.__contains__)
-    axes = list(map(Axis, others))
-    if block.row:
-        rows = Axis(block.row, block.rows)
-        fitting = _SECOND_CACHE_BYTES // (block.rows * formula.depth * itemsize)
-        share = min(_shared([*axes, rows], seconds)[-1].share, fitting)
-        groups = -(-rows.tiles // max(share, _FEWEST_ROW_TILES))
-        axes.append(rows._replace(share=-(-rows.tiles // groups)))
-    axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))
-    return Tiling("blocks", lane, lanes, _shared(axes, seconds), seconds, block.row)
-
-
-def _prefers_rows(formula: Formula) -> bool:
+def prefers_rows(formula: Formula) -> bool:
     """Whether vectors should lie along the reduction, and not across the results."""
     if formula.reduced[-1] in formula.loops or len(formula.reductions) > 1:
         return True
@@ -259,20 +195,7 @@ def _prefers_rows(formula: Formula) -> bool:
     return scattered(formula.reduced[-1]) < scattered(formula.loops[-1])
 
 
-def _lanes(formula: Formula, registers: Registers) -> int:
+def lanes_for(formula: Formula, registers: Registers) -> int:
     carried = [formula.terms[number] for number in formula.reductions] or formula.terms
     sizes = (term.dtype.itemsize for term in carried if term.op != "position")
     return registers.bytes // max(4, *sizes, 0)
-
-
-def block_tiling(formula: Formula, registers: Registers) -> Tiling:
-    return _blocks(formula, _lanes(formula, registers), registers)
-
-
-def choose_tiling(formula: Formula, registers: Registers) -> Tiling:
-    lanes = _lanes(formula, registers)
-    if not formula.reductions:
-        return _transposed(formula, lanes) or _elements(formula, lanes)
-    if _prefers_rows(formula):
-        return _rows(formula, lanes)
-    return _blocks(formula, lanes, registers)

@@ -16,14 +16,13 @@ from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 from knok_lab.primitives.terms import summed_terms
 from knok_lab.transforms import simplify
-from knok_lab.transforms.panels import pack_weights
 from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
 _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lanes
 _FEWEST_ROWS = 2
-_PRODUCTS = "matmul", "conv", "panel_conv"
+_PRODUCTS = "matmul", "conv"
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 _LONGEST_RANGE = 40  # in nodes
 _MOST_SEARCHED = 40  # nodes behind a row, for a transpose
@@ -225,7 +224,5 @@ def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Functi
     }
     rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
     rules.append(widen_running_sums if has_f64 else tabulate_ranges)
-    if is_cpu:
-        rules.append(pack_weights)
     policy = Policy(rules, shares=True)
     return rewrite(function, policy), policy.lineage

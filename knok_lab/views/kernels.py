@@ -29,6 +29,7 @@ def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
         ("FLOPs", f"{launch.flops:,}"),
         ("moves", format_bytes(launch.bytes)),
         ("runs", f"{launch.repeats:,} times, in a loop" * (launch.repeats > 1)),
+        ("runs", "once, before the first call" * (launch.repeats == 0)),
         ("strategy", code["strategy"]),
         ("threads", " × ".join(map(str, code["threads"]))),
     ]

@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from knok_lab.ir.errors import ShapeError
-from knok_lab.ir.types import boolean, i32
+import numpy as np
+
+from knok_lab.ir.errors import DTypeError, ShapeError
+from knok_lab.ir.types import as_dtype, boolean, i32
 from knok_lab.language.operands import (
     Operand,
     axes_of,
@@ -33,10 +35,21 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return bind("matmul", left, right)
 
 
+def _as_type(operand: Operand, wanted: Any) -> Tensor:
+    dtype = as_dtype(wanted)
+    x = operand if isinstance(operand, Tensor) else tensor(np.asarray(operand))
+    if not np.can_cast(x.dtype.working.dtype, dtype.working.dtype, "same_kind"):
+        raise DTypeError(f"cannot multiply {x.type} as {dtype}", "Convert it with astype first.")
+    return cast(x, dtype)
+
+
 @op
-def matmul(x1: Operand, x2: Operand) -> Tensor:
-    """`x1 @ x2`, for vectors, matrices and batches that broadcast."""
-    left, right = tensors(x1, x2)
+def matmul(x1: Operand, x2: Operand, *, dtype: Any = None) -> Tensor:
+    """`x1 @ x2`, for vectors, matrices and batches that broadcast.
+
+    With `dtype`, both are converted to it first, so `i8` by `i8` can give an exact `i32`.
+    """
+    left, right = tensors(x1, x2) if dtype is None else (_as_type(x, dtype) for x in (x1, x2))
     title = f"cannot multiply {left.type} by {right.type}"
     if not (left.ndim and right.ndim):
         raise ShapeError(title, "@ needs vectors or matrices. Use * to scale.")

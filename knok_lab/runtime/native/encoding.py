@@ -1,7 +1,7 @@
 """Writes a schedule out as the records that the native code reads."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from knok_lab.ir.types import Array
 from knok_lab.runtime.native import records
 from knok_lab.runtime.native.language import WORD
 from knok_lab.runtime.native.steps import COPIED_PART, SAVED_NOTE_BYTES
-from knok_lab.schedule.memory import CACHE_LINE
+from knok_lab.schedule.memory import whole_lines
 from knok_lab.schedule.plan import (
     Branch,
     Check,
@@ -19,7 +19,9 @@ from knok_lab.schedule.plan import (
     Repeat,
     Save,
     Schedule,
+    Setup,
     Step,
+    Tiles,
     Work,
 )
 
@@ -32,13 +34,16 @@ def _copying(size: int) -> Work:
 
 
 class Encoding:
-    """`kernels` are the addresses of their code. A buffer's slot has the buffer's number."""
+    """`kernels` are the addresses of their code. A buffer's slot has the buffer's number.
+
+    `weights` are the arrays of the buffers that never change.
+    """
 
     def __init__(
         self,
         schedule: Schedule,
         kernels: Sequence[int],
-        weights: Sequence[Array],
+        weights: Mapping[int, Array],
         is_threaded: bool,
     ) -> None:
         self._schedule, self._kernels, self._weights = schedule, kernels, weights
@@ -46,7 +51,10 @@ class Encoding:
         self._steps: list[dict[str, int]] = []
         self._slots = len(schedule.buffers)
         self._saved_bytes, self._threaded_seconds = 0, 0.0
-        self.launches: list[int] = []  # the place of each among the steps
+        self.launches: list[int] = []  # the place of each among the steps, or -1
+        self.chains: list[range] = []  # the places of each `TILES` step and of its launches
+        ends = (b.place + b.type.nbytes for b in schedule.buffers if b.role == "scratch")
+        self._scratch_bytes = whole_lines(max(ends, default=0))  # for each thread
         self.tables: list[Array] = []  # the memory that the records point to
         self._encode(schedule.steps, 1)
 
@@ -69,15 +77,15 @@ class Encoding:
         buffers = self._schedule.buffers
         for step in steps:
             match step:
-                case Launch(kernel, slots, starts):
-                    sizes = (buffers[slot].type.dtype.itemsize for slot in slots)
-                    offsets = (start * size for start, size in zip(starts, sizes, strict=True))
-                    written, *read = zip(slots, offsets, strict=True)
-                    assert len(slots) <= records.MOST_BINDINGS
-                    self.launches.append(len(self._steps))
-                    bindings = self._table([*read, written])
-                    added = self._add(records.LAUNCH, self._kernels[kernel], bindings, len(slots))
+                case Launch(kernel):
+                    added = self._add_launch(
+                        step, zip(step.buffers, self._offsets(step), strict=True)
+                    )
                     added |= self._shares(self._schedule.work[kernel], repeats)
+                case Tiles():
+                    self._encode_tiles(step, repeats)
+                case Setup():
+                    self.launches.append(-1)
                 case Copy(source, target):
                     added = self._add(records.COPY, source, target, buffers[source].type.nbytes)
                     added |= self._shares(_copying(added["third"]), repeats)
@@ -96,6 +104,43 @@ class Encoding:
                     self._encode_save(step, repeats)
                 case Commit():
                     self._add(records.COMMIT)
+
+    def _offsets(self, launch: Launch) -> list[int]:
+        pairs = zip(launch.starts, launch.buffers, strict=True)
+        return [start * self._schedule.buffers[slot].type.dtype.itemsize for start, slot in pairs]
+
+    def _add_launch(self, launch: Launch, bindings: Iterable[Sequence[int]]) -> dict[str, int]:
+        """A kernel takes the buffer that it writes last."""
+        assert len(launch.buffers) <= records.MOST_BINDINGS
+        written, *read = bindings
+        self.launches.append(len(self._steps))
+        kernel, table = self._kernels[launch.kernel], self._table([*read, written])
+        return self._add(records.LAUNCH, kernel, table, len(launch.buffers))
+
+    def _encode_tiles(self, tiles: Tiles, repeats: int) -> None:
+        grid, buffers = tiles.grid, self._schedule.buffers
+        chain = records.Chain.words(
+            rank=len(grid.lengths),
+            counts=self._table(grid.counts),
+            rows=grid.rows,
+            last_start=grid.lengths[-1] - grid.rows,
+        )
+        seconds = grid.tiles * sum(self._schedule.work[x.kernel].seconds for x in tiles.launches)
+        self.chains.append(range(len(self._steps), len(self._steps) + 1 + len(tiles.launches)))
+        added = self._add(records.TILES, self._table(chain), 0, len(tiles.launches))
+        added |= self._shares(Work(grid.tiles, seconds, False), repeats)
+
+        def binding(slot: int, offset: int, strides: Sequence[int]) -> Sequence[int]:
+            return records.TileBinding.words(
+                slot=slot,
+                offset=offset,
+                strides=self._table(n * buffers[slot].type.dtype.itemsize for n in strides),
+                thread_stride=self._scratch_bytes if buffers[slot].role == "scratch" else 0,
+            )
+
+        for launch, strides in zip(tiles.launches, tiles.strides, strict=True):
+            offsets = self._offsets(launch)
+            self._add_launch(launch, map(binding, launch.buffers, offsets, strides, strict=True))
 
     def _encode_loop(self, loop: Repeat, repeats: int) -> None:
         counter, self._slots = self._slots, self._slots + 1
@@ -134,10 +179,10 @@ class Encoding:
     def step_count(self) -> int:
         return len(self._steps)
 
-    def program(self, process: int, fail: object) -> Array:
+    def program(self, process: int, threads: int, fail: object) -> Array:
         schedule = self._schedule
         buffers, writes = schedule.buffers, schedule.writes
-        given = sum(buffer.role == "argument" for buffer in buffers) - len(self._weights)
+        given = sum(b.role == "argument" and n not in self._weights for n, b in enumerate(buffers))
         replaced = [-1] * (len(schedule.results) - len(writes)) + list(writes)
         results = [
             self._tensor(slot, replaces=argument)
@@ -145,6 +190,8 @@ class Encoding:
             if slot != argument
         ]
         temporaries = [(n, b.place) for n, b in enumerate(buffers) if b.role == "temporary"]
+        shared = whole_lines(schedule.arena_bytes)
+        temporaries += [(n, shared + b.place) for n, b in enumerate(buffers) if b.role == "scratch"]
         words = records.Program.words(
             process=process,
             arguments=self._table(self._tensor(n, is_written=n in writes) for n in range(given)),
@@ -153,12 +200,12 @@ class Encoding:
             result_count=len(results),
             steps=self._table(records.Step.words(**step) for step in self._steps),
             step_count=len(self._steps),
-            weights=self._table((n, x.ctypes.data) for n, x in enumerate(self._weights, given)),
+            weights=self._table((n, x.ctypes.data) for n, x in self._weights.items()),
             weight_count=len(self._weights),
             temporaries=self._table(temporaries),
             temporary_count=len(temporaries),
             slot_count=self._slots,
-            arena_bytes=-(-schedule.arena_bytes // CACHE_LINE) * CACHE_LINE,
+            arena_bytes=shared + threads * self._scratch_bytes,
             saved_bytes=self._saved_bytes,
             threaded_nanoseconds=math.ceil(1e9 * min(self._threaded_seconds, 1)),
             fail=id(fail),

@@ -23,6 +23,7 @@ from knok_lab.runtime.native.records import (
     Process,
     Program,
     Tensor,
+    Timing,
 )
 from knok_lab.runtime.native.signals import acquire_gil, now, release_gil
 from knok_lab.runtime.native.steps import INTERRUPTED, run_steps
@@ -125,7 +126,7 @@ def _fill_slots(program: Program, slots: Words, arena: int, arguments: Words, re
         slots[program.temporaries[place].slot] = arena + program.temporaries[place].offset
 
 
-def _run_in(arena: int, program: Program, arguments: Words, results: int, times: Words) -> int:
+def _run_in(arena: int, program: Program, arguments: Words, results: int, times: Timing) -> int:
     """After the temporaries, the arena holds the slots, and then what is saved."""
     call = Call(on_stack(_CALL_BYTES))
     call.program = program
@@ -148,7 +149,7 @@ def _run_in(arena: int, program: Program, arguments: Words, results: int, times:
     return outcome
 
 
-def _perform(program: Program, arguments: Words, times: Words) -> int:
+def _perform(program: Program, arguments: Words, times: Timing) -> int:
     """The tuple of results, or `NotImplemented`, or 0 with an exception set."""
     if not _all_fit(program, arguments):
         return _held(program.process.not_implemented)
@@ -182,7 +183,7 @@ def call_for_tuple(self: int, arguments: Words, count: int) -> int:
     program = _program_of(self)
     if count != program.argument_count:
         return _held(program.process.not_implemented)
-    return _perform(program, arguments, Words(0))
+    return _perform(program, arguments, Timing(0))
 
 
 def call_for_array(self: int, arguments: Words, count: int) -> int:
@@ -202,9 +203,9 @@ def update(self: int, arguments: Words, count: int) -> int:
     """
     program = _program_of(self)
     process = program.process
-    times = Words(0)
+    times = Timing(0)
     if arguments[count - 1] != process.none:
-        times = Words(NdArray(arguments[count - 1]).data)
+        times = Timing(NdArray(arguments[count - 1]).data)
     results = _perform(program, arguments, times)
     if not results or results == process.not_implemented:
         return results

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -19,12 +20,13 @@ from knok_lab.runtime.native.encoding import Encoding
 from knok_lab.runtime.native.loading import runtime
 from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
-from knok_lab.schedule.plan import symbol_of
+from knok_lab.schedule.plan import Buffer, Launch, Schedule, Setup, symbol_of
 
 _LARGEST_FORGOTTEN = 2**24  # bytes that may stay reserved after their graph has gone
 
 # Graphs that have a kernel in common share its code.
 _libraries: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
+_packed_weights: weakref.WeakValueDictionary[Any, _PackedWeight] = weakref.WeakValueDictionary()
 _lock = new_lock()
 
 
@@ -32,6 +34,30 @@ def _library(code: bytes) -> Library:
     with _lock:
         library = _libraries[code] = _libraries.get(code) or Library(code, [symbol_of(0)])
         return library
+
+
+@dataclass(frozen=True, eq=False)
+class _PackedWeight:
+    panels: Array
+    source: Array  # held, since its address is in the key
+
+
+def _packed(
+    binary: NativeBinary, launch: Launch, weights: Mapping[int, Array], library: Library
+) -> _PackedWeight:
+    """What a `Setup` step makes. A graph's sizes, and its variants, share one copy."""
+    target, source = (binary.schedule.buffers[buffer].type for buffer in launch.buffers)
+    weight = weights[launch.buffers[1]]
+    key = binary.codes[launch.kernel].binary, weight.ctypes.data, launch.starts
+    if (known := _packed_weights.get(key)) is None:
+        buffers = Buffer(source, "argument"), Buffer(target, "result")
+        work = (binary.schedule.work[launch.kernel],)
+        schedule = Schedule(buffers, (Launch(0, (1, 0), launch.starts),), work, (1,), (), 0)
+        encoding = Encoding(schedule, [library.address(symbol_of(0))], {}, is_threaded=False)
+        holdings = encoding.program(runtime().process, 1, None), encoding
+        panels = runtime().function(entry.call_for_array, holdings)(weight)
+        known = _packed_weights[key] = _PackedWeight(panels, weight)
+    return known
 
 
 def _fail(checks: Mapping[int, RangeCheck], number: int) -> NoReturn:
@@ -47,12 +73,22 @@ class NativeExecutable:
         schedule, self._runtime = binary.schedule, runtime()
         libraries = [_library(code.binary) for code in binary.codes]
         kernels = [library.address(symbol_of(0)) for library in libraries]
-        encoding = Encoding(schedule, kernels, binary.weights, is_threaded=driver == "local-task")
+        weights = dict(enumerate(binary.weights, len(binary.inputs)))
+        packed = {
+            step.launch.buffers[0]: _packed(
+                binary, step.launch, weights, libraries[step.launch.kernel]
+            )
+            for step in schedule.steps
+            if isinstance(step, Setup)
+        }
+        weights |= {buffer: weight.panels for buffer, weight in packed.items()}
+        encoding = Encoding(schedule, kernels, weights, is_threaded=driver == "local-task")
         fail = partial(_fail, binary.checks)
-        program = encoding.program(self._runtime.process, fail)
-        self._holdings = program, encoding.tables, libraries, binary.weights, fail
+        program = encoding.program(self._runtime.process, self._runtime.threads, fail)
+        self._holdings = program, encoding.tables, libraries, binary.weights, packed, fail
         self._update = self._runtime.function(entry.update, self._holdings)
         self._launches, self._step_count = encoding.launches, encoding.step_count
+        self._chains = encoding.chains
         self._writes, self._returned = schedule.writes, len(binary.outputs) - binary.written
         self._no_variables: tuple[Variable | None, ...] = (None,) * len(binary.inputs)
         # A forked process must not find an argument half updated.
@@ -138,8 +174,13 @@ class NativeExecutable:
     def launch_times(self, arguments: Sequence[Array], calls: int) -> tuple[Array, Array]:
         """For each launch in the plan: its seconds in each of the calls, and its runs in one."""
         copies, reset = self._trial(arguments)
-        times = np.zeros((calls, self._step_count, 2), np.int64)
+        times = np.zeros((calls, self._step_count + 1, 2), np.int64)
         for row in times:
             reset()
             self._run(copies, row)
-        return times[:, self._launches, 0].T * 1e-9, times[0, self._launches, 1]
+        seconds, runs = times[:, :, 0].T * 1e-9, times[0, :, 1]
+        # In a chain, each kernel gets its share of the time that all the threads took together.
+        for whole, *links in self._chains:
+            seconds[links] *= seconds[whole] / np.maximum(seconds[links].sum(0), 1e-12)
+            runs[links] = runs[whole]
+        return seconds[self._launches], runs[self._launches]

@@ -96,6 +96,7 @@ def _require_known_arrays() -> None:
 class Runtime:
     def __init__(self, threads: int) -> None:
         _require_known_arrays()
+        self.threads = threads
         exports = map(_symbol, _ENTRIES + _ALLOCATION)
         self._library = keep_forever(Library(_object_code(), exports, _c_functions()))
         self._definitions = {function: self._definition(function) for function in _ENTRIES}

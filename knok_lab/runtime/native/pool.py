@@ -37,9 +37,10 @@ _release = CFunction("PyThread_release_lock")
 _yield_core = CFunction("sched_yield")
 
 
-def _run_workgroup(kernel: int, dispatch: Dispatch, number: int) -> None:
+def run_workgroup(kernel: int, dispatch: Dispatch, number: int, thread: int) -> None:
     state = Words(on_stack(_WORKGROUP_STATE_BYTES))
     state[0] = number
+    state[1] = thread  # where IREE has the id along z, which no kernel reads
     call_at(kernel, 0, dispatch, state)
 
 
@@ -78,7 +79,7 @@ def _take_part(seat: Seat, call: Call, nanoseconds: int) -> int:
         while (workgroup := _claim(other, other == seat)) >= 0:
             finished += 1
             if not pool.is_cancelled:
-                _run_workgroup(pool.kernel, pool.dispatch, workgroup)
+                run_workgroup(pool.kernel, pool.dispatch, workgroup, seat.number)
             if call and should_stop(call, nanoseconds):
                 pool.is_cancelled = 1
     if finished:
@@ -173,6 +174,6 @@ def run_kernel(call: Call, kernel: Any, step: Step) -> None:
             pool.is_taken = 0
             return
     for workgroup in range(step.workgroups):
-        _run_workgroup(kernel, call.dispatch, workgroup)
+        run_workgroup(kernel, call.dispatch, workgroup, 0)
         if should_stop(call, step.nanoseconds):
             return

@@ -3,7 +3,9 @@
 from knok_lab.runtime.native.language import Record, Shared, Words
 
 # The kinds of step. `encoding.py` says what each finds in its fields.
-LAUNCH, COPY, CHECK, JUMP, JUMP_UNLESS, BEGIN_LOOP, NEXT, POINT, SWAP, SAVE, COMMIT = range(11)
+LAUNCH, COPY, CHECK, JUMP, JUMP_UNLESS, BEGIN_LOOP, NEXT, POINT, SWAP, SAVE, TILES, COMMIT = range(
+    12
+)
 
 MOST_BINDINGS = 32
 
@@ -126,6 +128,29 @@ class Binding(Record):
     offset: int  # in bytes
 
 
+class Chain(Record):
+    """The grid of a `TILES` step. Its launches are the steps after it."""
+
+    rank: int
+    counts: Words
+    rows: int
+    last_start: int
+
+
+class TileBinding(Record):
+    """Sizes are in bytes."""
+
+    slot: int
+    offset: int
+    strides: Words  # along each axis of the grid
+    thread_stride: int  # for a scratch buffer
+
+
+class Timing(Record):
+    nanoseconds: Shared
+    runs: Shared
+
+
 class Row(Record):
     """Where a loop's current row lies in its whole. Sizes are in bytes."""
 
@@ -177,4 +202,4 @@ class Call(Record):
     is_interrupted: int
     unchecked_nanoseconds: int  # estimated work since the clock was last read
     next_signal_check: int
-    times: Words  # for a profile: the nanoseconds and the runs of each step
+    times: Timing  # of each step, for a profile

@@ -1,5 +1,7 @@
 """Runs a program's steps, without the GIL. Native code: see `language.py`."""
 
+from typing import Any
+
 from knok_lab.runtime.native.language import WORD, Record, Words, copy_bytes, load_byte
 from knok_lab.runtime.native.pool import run_kernel
 from knok_lab.runtime.native.records import (
@@ -13,6 +15,7 @@ from knok_lab.runtime.native.records import (
     POINT,
     SAVE,
     SWAP,
+    TILES,
     Binding,
     Call,
     Dispatch,
@@ -21,6 +24,7 @@ from knok_lab.runtime.native.records import (
     Step,
 )
 from knok_lab.runtime.native.signals import check_signals, now, should_stop
+from knok_lab.runtime.native.tiles import run_tile
 
 COPIED_PART = 2**16  # bytes that one workgroup copies
 INTERRUPTED = -1
@@ -35,17 +39,25 @@ class _Note(Record):
     bytes: int
 
 
+def _run_timed(call: Call, kernel: Any, place: int) -> None:
+    start = call.times and now()
+    run_kernel(call, kernel, call.program.steps[place])
+    if call.times:
+        call.times[place].nanoseconds += now() - start
+        call.times[place].runs += 1
+
+
 def _launch(call: Call, step: Step, place: int) -> None:
     for number in range(step.third):
         binding = Binding(step.second)[number]
         call.dispatch.bindings[number] = call.slots[binding.slot] + binding.offset
-    if not call.times:
-        run_kernel(call, step.first, step)
-        return
-    start = now()
-    run_kernel(call, step.first, step)
-    call.times[2 * place] += now() - start
-    call.times[2 * place + 1] += 1
+    _run_timed(call, step.first, place)
+
+
+def _launch_tiles(call: Call, place: int) -> None:
+    call.dispatch.bindings[0] = call
+    call.dispatch.bindings[1] = place
+    _run_timed(call, run_tile, place)
 
 
 def _copy_part(_: int, dispatch: Dispatch, workgroup: Words) -> None:
@@ -100,6 +112,9 @@ def _run(call: Call) -> int:
         place += 1
         if step.kind == LAUNCH:
             _launch(call, step, place - 1)
+        elif step.kind == TILES:
+            _launch_tiles(call, place - 1)
+            place += step.third
         elif step.kind == COPY:
             _copy(call, slots[step.second], slots[step.first], step)
         elif step.kind == CHECK:

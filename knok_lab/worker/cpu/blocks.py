@@ -54,16 +54,14 @@ def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], hel
     assert row is not None
     for place, total in enumerate(totals):
         memory.store_run(total, held, emitter.number(place * lanes), lanes)
-    rows, first_row = emitter.tiling.tile(row), corner.positions[row][0]
+    rows = emitter.tiling.tile(row)
     width = len(totals) // rows * lanes
 
     def finish_row(position: Position, _: list[Scalar]) -> list[Scalar]:
-        within = position[0]
-        start = arith.muli(within, emitter.number(width))
+        start = arith.muli(position[0], emitter.number(width))
         starts = (arith.addi(start, emitter.number(column)) for column in range(0, width, lanes))
         vectors = [memory.load_spaced(held, dtype, start, 1, lanes, lanes) for start in starts]
-        place = within if first_row is None else arith.addi(first_row, within)
-        _finish(emitter, _across(emitter, corner.at(row, (place, 0))), vectors)
+        _finish(emitter, _across(emitter, emitter.in_row(corner, position)), vectors)
         return []
 
     emitter.repeat(range(rows), [], finish_row)
@@ -77,7 +75,9 @@ def write_blocks(emitter: Emitter) -> None:
         held = memory.scratch(reduction.dtype, rows * (tiling.tile(tiling.lane) + tiling.lanes))
 
     def write_block(corner: Point) -> None:
-        points = [p for row in range(rows) for p in _across(emitter, corner.moved(tiling.row, row))]
+        points = [
+            p for row in range(rows) for p in _across(emitter, emitter.in_row(corner, (None, row)))
+        ]
         totals = _reduce(emitter, points)
         if held is not None:
             _finish_in_a_loop(emitter, corner, totals, held)

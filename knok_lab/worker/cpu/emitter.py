@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,12 +46,17 @@ class Emitter:
     """`buffers` are the kernel's memrefs, and `locations` those of its terms."""
 
     def __init__(
-        self, kernel: Kernel, buffers: Sequence[Any], locations: Sequence[Any], has_fma: bool
+        self,
+        kernel: Kernel,
+        buffers: Sequence[Any],
+        locations: Sequence[Any],
+        features: Collection[str],
     ) -> None:
         self.formula, self.tiling = kernel.formula, kernel.tiling
         self.lane, self.lanes = kernel.tiling.lane, kernel.tiling.lanes
         self.buffers, self.locations = buffers, locations
-        self._has_fma, self._rules = has_fma, cpu_rules()
+        self._has_fma = "fma" in features or "sse2" not in features
+        self._rules = cpu_rules(features)
         self._adds = any(t.op in ("add", "subtract", "sum", "cumsum") for t in self.formula.terms)
         self._known: ChainMap[Any, Any] = ChainMap()
 
@@ -121,10 +126,27 @@ class Emitter:
             row = self.value(access.row, point)
             key = "row", row.value, lane if row.lanes > 1 else 0
             more.append((self._once(key, lambda: row.lane(lane).index), access.row_stride))
-        if access.panel_size and self.lane:
-            point = point.at(self.lane, (None, point.positions[self.lane][1]))
-            more.append((point.tile, access.panel_size))
+        if access.panels and self.lane:
+            (width, distance), tile = access.panels, self.tiling.tile(self.lane)
+            panel, column = divmod(point.positions[self.lane][1], width)
+            index, point = index.shifted(panel * distance), point.at(self.lane, (None, column))
+            more += [] if point.tile is None else [(point.tile, tile // width * distance)]
         return self.position(index, point, *more)
+
+    def in_row(self, corner: Point, row: Position) -> Point:
+        """The point some rows into a tile. `row` counts from the tile's first."""
+        if (loop := self.tiling.row) is None:
+            return corner
+        moving = tuple(
+            (value, 1) for value, _ in (corner.positions[loop], row) if value is not None
+        )
+        if not self.tiling.row_parts:
+            return corner.at(loop, (self._sum(moving) if moving else None, row[1]))
+        rest = self._sum(moving, row[1])
+        for part in reversed(self.tiling.row_parts):
+            corner = corner.at(part, (arith.remui(rest, self.number(part.length)), 0))
+            rest = arith.divui(rest, self.number(part.length))
+        return corner
 
     def _follows_data(self, access: Access) -> bool:
         return access.row is not None and self.lane in self.formula.dependence[access.row]

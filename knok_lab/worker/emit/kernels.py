@@ -89,7 +89,6 @@ def add_kernel(
             )
             for place, type in enumerate(kernel.buffers)
         ]
-        has_fma = "fma" in features or "sse2" not in features
-        _WRITERS[kernel.tiling.strategy](Emitter(kernel, buffers, locations, has_fma))
+        _WRITERS[kernel.tiling.strategy](Emitter(kernel, buffers, locations, features))
     _move_tables_to_memory(function)
     replace_library_calls(lambda: within(function), features)

@@ -4,6 +4,7 @@ Its kernels are those that a native call runs. Its host function does what the p
 tensors: each buffer is a flat tensor, and a step that writes one makes a new one.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,9 @@ from knok_lab.schedule.plan import (
     Plan,
     PlannedFunction,
     Repeat,
+    Setup,
     Step,
+    Tiles,
     symbol_of,
     walk,
 )
@@ -40,6 +43,11 @@ _STATUS = -1  # in place of a buffer's number: the first range check that failed
 def _location(chain: Chain) -> Any:
     node, *callers = (ir.Location.file("node", number, 0) for number in chain)
     return ir.Location.callsite(node, callers) if callers else node
+
+
+def _weighted_sum(indices: Sequence[Any], weights: Sequence[int]) -> Any:
+    products = map(arith.muli, indices, map(_index, weights), strict=True)
+    return functools.reduce(arith.addi, products)
 
 
 def _index(value: int) -> Any:
@@ -80,8 +88,7 @@ def _for_irees_threads(kernel: Kernel) -> Kernel:
     """IREE runs workgroups in any order, so those that must go in order become one."""
     if not kernel.tiling.is_ordered:
         return kernel
-    axes = tuple(axis._replace(share=axis.tiles) for axis in kernel.tiling.axes)
-    return replace(kernel, tiling=replace(kernel.tiling, axes=axes))
+    return replace(kernel, tiling=kernel.tiling.in_one_workgroup())
 
 
 def _changed(steps: Sequence[Step]) -> list[int]:
@@ -121,6 +128,10 @@ class _Host:
             match step:
                 case Launch():
                     self._launch(step)
+                case Setup(launch):
+                    self._launch(launch)
+                case Tiles():
+                    self._tiles(step)
                 case Copy(source, target) if self._is_filled(source):
                     self.tensors[target] = self._copy(source)
                 case Check(flag, number):
@@ -133,22 +144,45 @@ class _Host:
                 case Repeat():
                     self._loop(step)
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: Launch, moves: Sequence[Any] = ()) -> None:
+        """`moves` are added to where its buffers start."""
         kernel, (number, origins) = self.plan.kernels[launch.kernel], next(self.launches)
         with ir.Location.file("node", origins.nodes[0][0], number):
-            places = zip(launch.buffers, launch.starts, kernel.buffers, strict=True)
+            starts = list(map(_index, launch.starts))
+            starts = list(map(arith.addi, starts, moves, strict=True)) if moves else starts
+            places = zip(launch.buffers, starts, kernel.buffers, strict=True)
             (target, start, type), *reads = places
-            operands = [_part(self.tensors[b], _index(at), t.size) for b, at, t in reads]
+            operands = [_part(self.tensors[b], at, t.size) for b, at, t in reads]
             if kernel.writes_part or type.size < self.buffers[target].type.size:
                 self._make_private(target)
             if kernel.writes_part:
-                old = _part(self._tensor(target), _index(start), type.size)
+                old = _part(self._tensor(target), start, type.size)
             else:
                 old = _own_tensor(_flat(type))
             new = _dispatch(symbol_of(launch.kernel), operands, old)
             if type.size < self.buffers[target].type.size:
-                new = _with_part(self._tensor(target), _index(start), new)
+                new = _with_part(self._tensor(target), start, new)
             self.tensors[target] = new
+
+    def _tiles(self, tiles: Tiles) -> None:
+        grid, result = tiles.grid, tiles.launches[-1].buffers[0]
+        op = scf.ForOp(_index(0), _index(grid.tiles), _index(1), self._crossing([result]))
+        before, self.tensors = self.tensors, self.tensors | {result: op.inner_iter_args[0]}
+        with ir.InsertionPoint(op.body):
+            rest, place = op.induction_variable, []
+            for count in reversed(grid.counts):
+                place.append(arith.remui(rest, _index(count)))
+                rest = arith.divui(rest, _index(count))
+            last_start = _index(grid.lengths[-1] - grid.rows)
+            place[0] = arith.minui(arith.muli(place[0], _index(grid.rows)), last_start)
+            for launch, strides in zip(tiles.launches, tiles.strides, strict=True):
+                parts = (
+                    map(arith.muli, place[::-1], map(_index, steps), strict=True)
+                    for steps in strides
+                )
+                self._launch(launch, [functools.reduce(arith.addi, part) for part in parts])
+            scf.yield_(self._crossing([result]))
+        self.tensors = before | {result: op.results[0]}
 
     def _make_private(self, *buffers: int) -> None:
         """Before an update. IREE may run that sooner than a kernel that reads the old values."""

@@ -1,0 +1,120 @@
+"""Chooses the block of a reduction's output that stays in registers while the reduction runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from knok_lab.schedule.formulas import DOT_OF_HALVES, Formula
+from knok_lab.schedule.indices import Loop
+from knok_lab.schedule.tiles import (
+    SHORT_FORMULA,
+    Axis,
+    Registers,
+    Tiling,
+    estimate_seconds,
+    inner_loads,
+    is_scattered,
+    lanes_for,
+    power_of_two,
+    with_shares,
+)
+
+_NEAREST_CACHE_BYTES = 24_576
+_SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
+_MOST_ROWS = 12
+_FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
+_FEW_ROWS, _MANY_TERMS = 16, 2**20
+
+# In turns of an FMA unit.
+_BUSY_ACCUMULATORS = 8  # two units, each four cycles deep
+_NEAR_LOAD, _FAR_LOAD = 2, 4.5  # of a vector, which may cross a cache line
+_FROM_MEMORY = 40
+_DIVISION = 12  # to find one row's place in each of several loops
+
+
+class _Block(NamedTuple):
+    row_loops: tuple[Loop, ...]  # its rows count through these
+    rows: int
+    vectors: int  # in each row
+
+    @property
+    def all_rows(self) -> int:
+        return math.prod(loop.length for loop in self.row_loops)
+
+
+def _possible_blocks(sharing: list[Loop], widths: Sequence[int], free: int) -> Iterator[_Block]:
+    singles = [(loop,) for loop in reversed(sharing)]
+    several = [tuple(sharing[-count:]) for count in range(2, len(sharing) + 1)]
+    for vectors in widths:
+        yield _Block((), 1, vectors)
+        for loops in singles + several:
+            most = min(_MOST_ROWS, (free - vectors) // vectors, _Block(loops, 0, 0).all_rows)
+            yield from (_Block(loops, rows, vectors) for rows in range(2, most + 1))
+
+
+def _turns(formula: Formula, lanes: int, itemsize: int, is_packed: bool, block: _Block) -> float:
+    """What one step of the reduction takes, for each row of the output."""
+    (row_loops, rows, vectors), columns = block, formula.loops[-1].length
+    tiles = -(-columns // (vectors * lanes)) * -(-block.all_rows // rows) / block.all_rows
+    is_near = is_packed or formula.depth * vectors * lanes * itemsize <= _NEAREST_CACHE_BYTES
+    loads = rows + vectors * (_NEAR_LOAD if is_near else _FAR_LOAD)
+    step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + vectors) + 1
+    step += rows * len(row_loops[1:]) * _DIVISION / formula.depth
+    is_large = formula.depth * columns > _MANY_TERMS and not is_packed
+    if is_large and formula.size < _FEW_ROWS * columns:
+        step += _FROM_MEMORY  # each step begins a new row of an operand that no cache holds
+    are_rows_far_apart = bool(row_loops) and row_loops[-1] != formula.loops[-2]
+    return tiles * step * (1.15 if are_rows_far_apart else 1)
+
+
+def panel_width(formula: Formula, registers: Registers) -> int:
+    """That of the squarest block. It ignores the rows, so that all sizes share packed weights."""
+    return min(formula.loops[-1].length, lanes_for(formula, registers) * registers.number // 8)
+
+
+def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool) -> list[int]:
+    """How many vectors a row of the block may have."""
+    columns = formula.loops[-1].length
+    widths = list(range(1, min(_BUSY_ACCUMULATORS, -(-columns // lanes)) + 1))
+    if is_packed:  # one panel, or several that divide the columns
+        panel = panel_width(formula, registers)
+        whole = [n for n in widths if n * lanes % panel == 0 == columns % (n * lanes)]
+        return sorted({-(-panel // lanes), *whole})
+    return widths
+
+
+def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False) -> Tiling:
+    if not formula.loops:
+        return Tiling("blocks", None, 1, (), estimate_seconds(formula, None, 1))
+    *outer, lane = formula.loops
+    reduction = formula.terms[formula.reductions[0]]
+    itemsize = reduction.dtype.itemsize
+    lanes = min(lanes_for(formula, registers), power_of_two(lane.length))
+    if reduction.op == "cumsum" and is_scattered(formula, formula.store, lane):
+        lanes = 1
+    # Rows are worth taking together where they all read the same vectors.
+    vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
+    sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
+    widths = _widths(formula, registers, lanes, is_packed)
+    spare = 2 + (formula.terms[reduction.operands[0]].op == DOT_OF_HALVES)
+    blocks = list(_possible_blocks(sharing, widths, registers.number - spare))
+    if formula.cost(reduction.operands) > SHORT_FORMULA:  # each vector would repeat its code
+        blocks = blocks[:1]
+    block = min(blocks, key=lambda block: _turns(formula, lanes, itemsize, is_packed, block))
+    seconds = estimate_seconds(formula, lane, lanes)
+
+    # A loop that changes the vectors goes outermost, so that they stay in the cache.
+    others = [loop for loop in outer if loop not in block.row_loops]
+    axes, row = [Axis(loop) for loop in sorted(others, key=sharing.__contains__)], None
+    if block.row_loops:
+        row = block.row_loops[0] if len(block.row_loops) == 1 else Loop(-1, block.all_rows)
+        rows = Axis(row, block.rows)
+        fitting = _SECOND_CACHE_BYTES // (block.rows * formula.reduced[-1].length * itemsize)
+        share = min(with_shares([*axes, rows], seconds)[-1].share, fitting)
+        if is_packed and formula.depth * lane.length * itemsize > _SECOND_CACHE_BYTES:
+            share = fitting  # each workgroup fetches its panels from afar
+        groups = -(-rows.tiles // max(share, _FEWEST_ROW_TILES))
+        axes.append(rows._replace(share=-(-rows.tiles // groups)))
+    axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))
+    parts = block.row_loops if len(block.row_loops) > 1 else ()
+    return Tiling("blocks", lane, lanes, with_shares(axes, seconds), seconds, row, row_parts=parts)
