@@ -31,14 +31,20 @@ class Case:
 
     def graph(self):
         import knok_lab as kl  # a GPU bundle uses the rest of this file without it
-        from knok_lab.ir.types import as_dtype
 
-        types = [as_dtype(np.dtype(self.dtype))[shape] for shape in self.shapes(*self.sizes)]
-        parameters = ", ".join(f"x{n}: types[{n}]" for n in range(len(types)))
-        arguments = ", ".join(f"x{n}" for n in range(len(types)))
-        scope = {"types": types, "function": self.function, "kl": kl}
-        exec(f"def case({parameters}): return function(kl, {arguments})", scope)
-        return kl.graph(scope["case"])
+        return graph_of(lambda *tensors: self.function(kl, *tensors), self.inputs())
+
+
+def graph_of(function, arrays):
+    """A graph with a parameter of each array's type."""
+    import knok_lab as kl
+    from knok_lab.ir.types import as_dtype
+
+    scope = {"types": [as_dtype(x.dtype)[x.shape] for x in arrays], "function": function}
+    parameters = ", ".join(f"x{n}: types[{n}]" for n in range(len(arrays)))
+    arguments = ", ".join(f"x{n}" for n in range(len(arrays)))
+    exec(f"def case({parameters}): return function({arguments})", scope)
+    return kl.graph(scope["case"])
 
 
 def _mlp(m, x, w1, b1, w2, b2):
