@@ -79,6 +79,11 @@ def test_links_go_both_ways_between_every_level(lab):
     expect(card).to_contain_text(re.compile(r"workgroups? .*\[32, 32\]"))
     box(card, "abs").click()
     expect(lit(card, "button")).to_have_text(["1matmul + abs + sqrt"])
+    expect(lit(card, ".knok-line")).to_have_text([re.compile(r"= sqrt\(abs\(total")])
+    card.locator(".knok-nest .knok-line", has_text="total +=").click()
+    expect_lit_boxes(card, "matmul")
+    expect(card.locator(".knok-nest")).to_contain_text("out1 is stored, because")
+    box(card, "abs").click()
 
     lower_to(card, "executable-targets")
     expect(lit(card, ".knok-line").filter(has_text="fabs").first).to_be_visible()

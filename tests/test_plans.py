@@ -11,6 +11,7 @@ from helpers import graph_for, normal, program_of, run_on_irees_runtime
 from scipy import special
 
 import knok_lab as kl
+from knok_lab.card.explorer import Explorer
 from knok_lab.compiler.tuning import Choices
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 
@@ -36,8 +37,39 @@ def test_what_shares_a_kernel(name):
     function, shapes, most = FUSED[name]
     arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     graph = graph_for(function, *arrays)
-    launches = [x for x in program_of(graph).plan.origins if not x.only_copies]
+    launches = [x for x in program_of(graph).plan.origins if not x.reason.only_copies]
     assert len(launches) <= most and graph.check(*arrays).passed
+
+
+def kernels_on_the_card(graph, arrays):
+    instance, _ = graph.with_inputs(arrays, {})
+    return Explorer(instance, [], None).answer("kernels")
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_the_loop_nests_on_the_card_compute_the_result_in_python(name):
+    function, shapes, _ = FUSED[name]
+    arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    graph = graph_for(function, *arrays)
+    scope = {**vars(np), "erf": special.erf, "range": range, "f32": np.float32}
+    scope |= {f"x{place}": array.ravel() for place, array in enumerate(arrays)}
+    for kernel in kernels_on_the_card(graph, arrays):
+        target = scope[f"out{kernel['number']}"] = {}
+        exec("\n".join(line["text"] for line in kernel["nest"]), scope)
+    computed = np.array([target[place] for place in range(len(target))], np.float32)
+    kl.assert_close(computed, graph.reference(*arrays).ravel(), atol=1e-4)
+
+
+def test_each_stored_tensor_says_why_it_did_not_fuse():
+    def function(x, w):
+        hidden = kl.tanh(x @ w)
+        return (hidden @ w).cumsum(1) - kl.exp(x).sum(0)
+
+    arrays = normal(9, 20), normal(20, 20)
+    reasons = [x["reason"] for x in kernels_on_the_card(graph_for(function, *arrays), arrays)]
+    causes = "read many times", "other loops", "running total", "other loops", "a result"
+    for number, (reason, cause) in enumerate(zip(reasons, causes, strict=True), 1):
+        assert reason.startswith(f"out{number} is stored, because") and cause in reason
 
 
 def test_running_a_graph_reads_none_of_irees_stages(compiles):

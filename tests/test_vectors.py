@@ -201,7 +201,7 @@ def test_a_ragged_operand_is_packed(is_transposed, target):
     graph = graph_for(lambda a, b: a @ (b.mT if is_transposed else b)[..., 2:], a, b, target=target)
     expected = np.float64(a) @ (b.mT if is_transposed else b)[..., 2:]
     kl.assert_close(graph(a, b), expected, atol=1e-3)
-    assert program_of(graph).plan.origins[0].only_copies
+    assert program_of(graph).plan.origins[0].reason.only_copies
 
 
 @pytest.mark.usefixtures("without_plans")

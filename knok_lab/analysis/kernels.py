@@ -49,6 +49,7 @@ class Launch:
     bytes: int
     repeats: int
     is_certain: bool  # it is under no branch, so it runs `repeats` times in every call
+    tiles: int  # in a chain of kernels that run tile by tile, or else 0
     code: dict[str, Any]  # from `lowering/schedules.py`
 
     @property
@@ -117,17 +118,18 @@ class Kernels:
                     function,
                     mark,
                     work,
-                    self._ops_of(chains),
+                    self.ops_of(chains),
                     sum(flops(node) for node in nodes if own["computes"] and not node.bodies),
                     own["bytes"],
                     own["repeats"],
                     own["certain"],
+                    own.get("tiles", 0),
                     code,
                 )
             )
         return launches
 
-    def _ops_of(self, chains: Iterable[Chain]) -> frozenset[int]:
+    def ops_of(self, chains: Iterable[Chain]) -> frozenset[int]:
         return frozenset().union(*map(self.provenance.of_chain, chains))
 
     def _grouped(self, key: Any) -> dict[Any, list[Launch]]:
@@ -162,7 +164,7 @@ class Kernels:
         named = (
             [launch for mark in marks for launch in self._by_mark.get(mark, ())] if marks else []
         )
-        return self.whole(named) if named else Link(self._ops_of(chains))
+        return self.whole(named) if named else Link(self.ops_of(chains))
 
     def link_code(self, location: str, symbol: str) -> Link:
         """For a line of the target's code, whose kernel's name may be cut short or extended."""
@@ -182,5 +184,5 @@ class Kernels:
             twins.update(chain for launch in alike for k in places for chain in launch.work[k])
             if places:
                 break
-        whole, ops = self.whole(launches), self._ops_of(twins)
+        whole, ops = self.whole(launches), self.ops_of(twins)
         return Link(ops, whole.kernels) if ops else whole

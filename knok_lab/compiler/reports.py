@@ -87,7 +87,7 @@ def report_on(plan: Plan) -> dict[str, Any]:
     dispatches = [
         {
             "work": list(map(location_of, origins.terms + origins.nodes)),
-            "computes": not origins.only_copies,
+            "computes": not origins.reason.only_copies,
             "repeats": repeats,
             "certain": id(launch) not in uncertain,
             "bytes": moved[launch.kernel] * tiles.get(id(launch), 1),

@@ -16,6 +16,7 @@ from knok_lab.schedule.fusion import Item
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
 from knok_lab.schedule.plan import Grid
+from knok_lab.schedule.reasons import Reason
 
 _SMALLEST_PASSED_BYTES = 2**17  # less than this stays in the cache anyway
 _TILE_BYTES = 2**17
@@ -120,7 +121,7 @@ def with_positions_listed(fused: Fused) -> list[Fused]:
             counting = (Term("position", i64, (), Index.of(loop)),)
             listing = Formula((loop,), (), counting, 0, Access(0, Index.of(loop)))
             inputs.append(Value(TensorType(i64, (loop.length,))))
-            kernels.append(Fused(listing, inputs[-1], (), (node,), (node,), only_copies=True))
+            kernels.append(Fused(listing, inputs[-1], (), (node,), (node,), Reason.POSITIONS))
             terms[number] = Term("load", i64, (), Access(len(inputs), term.detail))
     formula = replace(fused.formula, terms=tuple(terms))
     return [*kernels, replace(fused, formula=formula, inputs=tuple(inputs))]

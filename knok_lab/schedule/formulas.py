@@ -29,6 +29,13 @@ def instructions(op: str) -> int:
     return _INSTRUCTIONS.get(op, 1)
 
 
+def starting_value(reduction: str, dtype: DType) -> float:
+    """What a reduction holds before its first term."""
+    least, most = dtype.limits
+    zero = -0.0 if dtype.kind == "float" else 0
+    return {"sum": 0, "cumsum": zero, "prod": 1, "max": least, "min": most}[reduction]
+
+
 class Access(NamedTuple):
     """An element of one of the kernel's buffers."""
 

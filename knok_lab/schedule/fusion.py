@@ -17,6 +17,7 @@ from knok_lab.schedule.formulas import JOIN_HALVES, instructions
 from knok_lab.schedule.groups import Element, FormulaWriter, Fused, Group, reduces
 from knok_lab.schedule.indices import Index, flattened, strides, unflattened
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS, in_window
+from knok_lab.schedule.reasons import Reason
 
 _MOST_MEMBERS = 240  # compile time grows faster than a kernel's length
 _MOST_INPUTS = 20  # IREE's runtime limits a kernel's buffers
@@ -67,7 +68,7 @@ def _is_along_rows(node: Node) -> bool:
 
 class _Fuser:
     def __init__(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
-        self.stored = set(results)
+        self.stored = dict.fromkeys(results, Reason.RESULT)
         self.wants: dict[Value, Wants] = defaultdict(dict)
         self.effort: dict[Value, float] = {}  # the ops that it takes to compute a value again
         self.needs_axes: set[Value] = set()  # a position in memory is not enough to compute these
@@ -96,45 +97,51 @@ class _Fuser:
     def visit(self, node: Node) -> bool:
         """Whether the node's results are stored."""
         if node.op not in PRIMITIVES and node.op != JOIN_HALVES:
-            self.stored.update(node.operands)
+            self.stored |= dict.fromkeys(node.operands, Reason.CONTROL)
             return True
         wants = self.wants.pop(node.result, {})
-        if node.result not in self.stored and self._can_join(node, wants):
+        reason = self.stored.get(node.result) or self._reason_to_store(node, wants)
+        if reason is None:
             for (group, position), reading in wants.items():
                 self._join(group, node, position, reading)
             return False
+        self.stored[node.result] = reason
         if node.op == "reshape":  # it shares its operand's memory
-            self.stored.add(node.operands[0])
+            self.stored.setdefault(node.operands[0], reason)
         elif node.type.size:
             self.groups[node] = self._start_groups(node)
         return True
 
-    def _can_join(self, node: Node, wants: Wants) -> bool:
+    def _reason_to_store(self, node: Node, wants: Wants) -> Reason | None:
+        """The rules of fusion. None if the node can join all the kernels that want it."""
         if node.op == "constant" or not wants:
-            return True
-        if node.op in _ALWAYS_STORED or self._reads_part_of_an_update(node):
-            return False
+            return None
+        if node.op in _ALWAYS_STORED:
+            return Reason.RUNNING_TOTAL if node.op == "cumsum" else Reason.IN_PARTS
+        if self._reads_part_of_an_update(node):
+            return Reason.PART_OF_UPDATED
         if node.op in READS or node.result in self.needs_axes:
             shape = node.type.shape
             if node.op != "reshape" and any(unflattened(at, shape) is None for _, at in wants):
-                return False
+                return Reason.RESHAPED
         for group, _ in wants:
             inputs = (group.inputs | set(node.operands)) - {node.result}
             if len(group.members) + len(wants) > _MOST_MEMBERS or len(inputs) > _MOST_INPUTS:
-                return False
+                return Reason.KERNEL_IS_FULL
         if node.op in VIEWS:
-            return True
+            return None
         if Reading.OFTEN in wants.values():
-            return False
+            return Reason.READ_OFTEN
         if self.effort[node.result] <= _MOST_REPEATED_OPS:
-            return True
+            return None
         if len(wants) > 1:
-            return False
+            return Reason.SEVERAL_READERS
         (((group, position), reading),) = wants.items()
         if reduces(node):
-            return _can_reduce_in(group, node, position)
+            return None if _can_reduce_in(group, node, position) else Reason.OTHER_LOOPS
         # A value that only the outer loops change is computed outside the inner ones.
-        return reading is Reading.ONCE or position.loops == set(group.loops[: len(position.steps)])
+        is_outside = position.loops == set(group.loops[: len(position.steps)])
+        return None if reading is Reading.ONCE or is_outside else Reason.READ_OFTEN
 
     def _reads_part_of_an_update(self, node: Node) -> bool:
         """Such a part is copied out first, so that the whole can then be updated in place."""
@@ -161,7 +168,7 @@ class _Fuser:
         if node.op == "concat":
             return [self._start_part(node, place) for place in range(len(node.operands))]
         if node.op in _UPDATES:
-            self.stored.add(node.operands[0])
+            self.stored.setdefault(node.operands[0], Reason.UPDATED)
             return [self._start_part(node, len(node.operands) - 1)]
         group, shape = Group(node), node.type.shape
         if node.op == "cumsum":
@@ -226,7 +233,8 @@ def fuse(nodes: Sequence[Node], results: Sequence[Value]) -> list[Item]:
     """What is stored, in order."""
     fuser = _Fuser(nodes, results)
     stored = [node for node in reversed(nodes) if fuser.visit(node)]
-    return [
-        Item(node, tuple(FormulaWriter(group).write() for group in fuser.groups.get(node, ())))
-        for node in reversed(stored)
-    ]
+    items = []
+    for node in reversed(stored):
+        writers = map(FormulaWriter, fuser.groups.get(node, ()))
+        items.append(Item(node, tuple(x.write(fuser.stored[node.result]) for x in writers)))
+    return items

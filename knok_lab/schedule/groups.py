@@ -9,6 +9,7 @@ from knok_lab.primitives.terms import summed_terms
 from knok_lab.schedule.formulas import JOIN_HALVES, REDUCTIONS, Access, Formula, Term
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS
+from knok_lab.schedule.reasons import Reason
 
 Element = tuple[Value, Index]  # a tensor, and a position in its memory
 
@@ -73,7 +74,7 @@ class Fused:
     inputs: tuple[Value, ...]
     origins: tuple[Node | None, ...]  # of each term
     nodes: tuple[Node, ...]  # those too that left no term, such as a transpose
-    only_copies: bool = False  # for the sake of those nodes
+    reason: Reason  # why the target is stored
 
 
 class FormulaWriter:
@@ -84,7 +85,7 @@ class FormulaWriter:
         self._numbers: dict[Element, int] = {}
         self._buffers: dict[Value, int] = {}
 
-    def write(self) -> Fused:
+    def write(self, reason: Reason) -> Fused:
         group, node = self._group, self._group.node
         store = self._access(0, group.destination)
         result, dtype = self._term(group.source), node.type.dtype
@@ -97,7 +98,8 @@ class FormulaWriter:
         formula = Formula(loops, reduced, tuple(self._terms), result, store)
         nodes = dict.fromkeys([node, *(member for member, _ in group.members.values())])
         inputs, origins = tuple(self._buffers), tuple(self._origins)
-        return Fused(formula, node.result, inputs, origins, tuple(nodes), node.op == JOIN_HALVES)
+        reason = Reason.PAIRED if node.op == JOIN_HALVES else reason
+        return Fused(formula, node.result, inputs, origins, tuple(nodes), reason)
 
     def _append(self, term: Term, origin: Node | None) -> int:
         self._terms.append(term)

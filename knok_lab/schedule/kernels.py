@@ -17,6 +17,7 @@ from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
 from knok_lab.schedule.packing import pack
 from knok_lab.schedule.plan import Grid, Kernel
+from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import (
     Registers,
     Tiling,
@@ -148,5 +149,5 @@ def written_runs(use: Use, registers: Registers) -> tuple[Use, int]:
         terms.append(Term("add", i64, (store.row + 1, store.row + 3)))
     listing = Formula(loops, (), tuple(terms), len(terms) - 1, Access(0, row_major(loops)))
     starts, node = Value(TensorType(i64, (listing.size,))), use.fused.nodes[0]
-    fused = Fused(listing, starts, use.tensors[1:], (node,) * len(terms), (node,), True)
+    fused = Fused(listing, starts, use.tensors[1:], (node,) * len(terms), (node,), Reason.UNDO)
     return _use(fused, choose_tiling(listing, registers)), length

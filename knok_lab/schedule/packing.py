@@ -10,6 +10,7 @@ from knok_lab.schedule.blocks import panel_width
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
+from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import Registers, inner_loads, is_scattered
 
 _FEWEST_USES_OF_SCATTERED = 6
@@ -90,7 +91,8 @@ def pack(
     product_node = fused.origins[formula.reductions[0]]
     assert product_node is not None
     matrix = fused.inputs[source.buffer - 1]
-    packing = Fused(copy, packed, (matrix,), (product_node,) * len(terms), (product_node,), True)
+    origins = (product_node,) * len(terms)
+    packing = Fused(copy, packed, (matrix,), origins, (product_node,), Reason.PACKED)
 
     steps = tuple((lane if loop == column else loop, n) for loop, n in place.without(panel).steps)
     from_panels = Access(len(fused.inputs) + 1, Index(steps), panels=(width, place.step(panel)))

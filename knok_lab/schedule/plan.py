@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from knok_lab.ir.types import TensorType
 from knok_lab.schedule.formulas import Formula
+from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import Tiling
 
 # A node's place in `Function.walk()`, from 1, and then those of the kept calls that it lies in.
@@ -192,7 +193,7 @@ class Origins(NamedTuple):
 
     terms: tuple[Chain, ...]  # of each term of its kernel; empty for a plain load
     nodes: tuple[Chain, ...]
-    only_copies: bool
+    reason: Reason  # why its result is stored
 
 
 @dataclass(frozen=True)

@@ -212,7 +212,7 @@ class _Body:
         if use.tensors[0] not in self.buffer_of:
             self.buffer_of[use.tensors[0]] = self.draft.new(Buffer(use.tensors[0].type, role))
         terms = tuple(self._chain(origin) if origin else () for origin in use.fused.origins)
-        origins = Origins(terms, tuple(map(self._chain, use.fused.nodes)), use.fused.only_copies)
+        origins = Origins(terms, tuple(map(self._chain, use.fused.nodes)), use.fused.reason)
         return DraftLaunch(use, tuple(self.buffer_of[x] for x in use.tensors), origins)
 
     def _chain(self, node: Node) -> Chain:

@@ -196,6 +196,8 @@ def prefers_rows(formula: Formula) -> bool:
 
 
 def lanes_for(formula: Formula, registers: Registers) -> int:
-    carried = [formula.terms[number] for number in formula.reductions] or formula.terms
+    along = zip(formula.terms, formula.dependence, strict=True)
+    vectors = [term for term, loops in along if not loops.isdisjoint(formula.loops[-1:])]
+    carried = [formula.terms[number] for number in formula.reductions] or vectors
     sizes = (term.dtype.itemsize for term in carried if term.op != "position")
     return registers.bytes // max(4, *sizes, 0)

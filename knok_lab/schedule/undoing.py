@@ -42,7 +42,7 @@ def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -
                 held[listing.tensors[0]] = starts = draft.temporary(listing.tensors[0].type)
                 chain = step.origins.nodes[0]
                 terms = (chain,) * len(listing.kernel.formula.terms)
-                origins = Origins(terms, (chain,), only_copies=True)
+                origins = Origins(terms, (chain,), listing.fused.reason)
                 yield DraftLaunch(listing, tuple(held[x] for x in listing.tensors), origins)
                 yield Save(argument, starts, length)
             yield step

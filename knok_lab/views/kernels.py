@@ -4,7 +4,9 @@ import itertools
 from typing import Any
 
 from knok_lab.analysis.kernels import Kernels, Launch
+from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.runtime.memory import format_bytes
+from knok_lab.views.plans import plan_documents
 
 _MOST_BUFFERS = 400
 _LEVELS = {
@@ -30,6 +32,7 @@ def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
         ("moves", format_bytes(launch.bytes)),
         ("runs", f"{launch.repeats:,} times, in a loop" * (launch.repeats > 1)),
         ("runs", "once, before the first call" * (launch.repeats == 0)),
+        ("runs", f"on each of {launch.tiles:,} tiles, in a chain" * (launch.tiles > 0)),
         ("strategy", code["strategy"]),
         ("threads", " × ".join(map(str, code["threads"]))),
     ]
@@ -50,7 +53,11 @@ def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
 
 
 def kernels_document(kernels: Kernels) -> list[dict[str, Any]]:
-    return [_launch(kernels, launch) for launch in kernels.launches]
+    documents = [_launch(kernels, launch) for launch in kernels.launches]
+    if isinstance(program := kernels.provenance.program, PlannedProgram):
+        for document, more in zip(documents, plan_documents(kernels, program.plan), strict=True):
+            document.update(more)
+    return documents
 
 
 def memory_document(kernels: Kernels, report: dict[str, Any], names: list[str]) -> dict[str, Any]:

@@ -136,6 +136,9 @@ export interface Kernel {
   /** Of the output, and of the part of it that one workgroup computes. */
   shape: number[];
   tile: number[];
+  /** For a kernel of a plan: its loops, and why its result is not computed where it is read. */
+  nest?: { text: string; link: Link }[];
+  reason?: string;
 }
 
 export interface Memory {

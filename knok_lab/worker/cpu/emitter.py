@@ -13,7 +13,7 @@ from iree.compiler.dialects import arith, scf
 
 from knok_lab.ir.types import DType, boolean, i64, u16
 from knok_lab.lowering.scalars import Scalar, fma, literal, rounded_product, select
-from knok_lab.schedule.formulas import REDUCTIONS, Access, Term
+from knok_lab.schedule.formulas import REDUCTIONS, Access, Term, starting_value
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.plan import Kernel
 from knok_lab.worker.cpu import memory
@@ -237,10 +237,8 @@ class Emitter:
     def neutral(self, reduction: int) -> Scalar:
         """A vector from which the reduction can start."""
         op, dtype = self.formula.terms[reduction][:2]
-        least, most = dtype.limits
-        start = {"sum": 0, "cumsum": -0.0, "prod": 1, "max": least, "min": most}[op]
         with self.locations[reduction]:
-            return literal(start, dtype, self.lanes)
+            return literal(starting_value(op, dtype), dtype, self.lanes)
 
     def accumulate(self, reduction: int, total: Scalar, point: Point) -> Scalar:
         """`total` with the reduction's term at `point` taken in."""

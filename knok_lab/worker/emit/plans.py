@@ -176,11 +176,7 @@ class _Host:
             last_start = _index(grid.lengths[-1] - grid.rows)
             place[0] = arith.minui(arith.muli(place[0], _index(grid.rows)), last_start)
             for launch, strides in zip(tiles.launches, tiles.strides, strict=True):
-                parts = (
-                    map(arith.muli, place[::-1], map(_index, steps), strict=True)
-                    for steps in strides
-                )
-                self._launch(launch, [functools.reduce(arith.addi, part) for part in parts])
+                self._launch(launch, [_weighted_sum(place[::-1], steps) for steps in strides])
             scf.yield_(self._crossing([result]))
         self.tensors = before | {result: op.results[0]}
 

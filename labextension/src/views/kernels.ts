@@ -1,7 +1,9 @@
 import type { Kernel, Profile } from "../document";
 import { element, factTable, scrollWithin } from "../dom";
-import { lights, setLight } from "../links";
+import { lights, selectionOf, setLight } from "../links";
+import { PYTHON } from "../syntax";
 import { type Context, lazy, type View } from "../view";
+import { coloured } from "./code";
 import { choiceList } from "./list";
 import { workgroupMap } from "./workgroups";
 
@@ -46,6 +48,24 @@ function loopTable({ loops, summed, tiles }: Kernel): HTMLElement {
   return made;
 }
 
+/** The loops in Python. Each line is a link to the ops that it computes. */
+function loopNest(context: Context, { nest = [], reason }: Kernel, from: HTMLElement): View {
+  const rows = nest.map(({ text, link }) => {
+    const row = element("div", "knok-line", ...coloured(PYTHON, text));
+    row.addEventListener("click", () => context.select(selectionOf(link), from));
+    return row;
+  });
+  const code = element("div", "knok-code", ...rows);
+  return {
+    node: element("div", "knok-nest", code, element("p", "", reason ?? "")),
+    light(selection) {
+      const links = nest.map(({ link }) => link);
+      const lit = lights(links, selection?.isKernel ? undefined : selection);
+      for (const [place, row] of rows.entries()) setLight(row, lit[place]);
+    },
+  };
+}
+
 function details(kernel: Kernel): HTMLElement[] {
   const parts = [factTable(kernel.facts)];
   if (kernel.loops.length) parts.push(loopTable(kernel));
@@ -54,7 +74,12 @@ function details(kernel: Kernel): HTMLElement[] {
 
 function kernelList(context: Context, kernels: Kernel[]): View {
   const detail = element("div", "knok-detail");
-  const show = (place: number) => detail.replaceChildren(...details(kernels[place] as Kernel));
+  let nest: View | undefined;
+  const show = (place: number) => {
+    const kernel = kernels[place] as Kernel;
+    nest = kernel.nest && loopNest(context, kernel, detail);
+    detail.replaceChildren(...(nest ? [nest.node] : []), ...details(kernel));
+  };
   const items = kernels.map(({ number, name }) => [kernelBadge(number), name]);
   const list = choiceList(items, (place) => {
     show(place);
@@ -70,10 +95,12 @@ function kernelList(context: Context, kernels: Kernel[]): View {
       );
       for (const [place, item] of list.buttons.entries()) setLight(item, lit[place]);
       const first = lit.findIndex(Boolean);
-      if (!reveal || first < 0) return;
-      list.press(first);
-      show(first);
-      scrollWithin(list.node, list.buttons[first]);
+      if (reveal && first >= 0) {
+        list.press(first);
+        show(first);
+        scrollWithin(list.node, list.buttons[first]);
+      }
+      nest?.light?.(selection, reveal);
     },
   };
 }
