@@ -207,3 +207,69 @@ def test_a_chain_is_profiled_stored_and_run_inside_a_loop(tmp_path):
     kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], expected, atol=1e-5)
     products = [kernel for kernel in graph.profile().kernels if kernel.flops > 10**7]
     assert [(kernel.runs, kernel.seconds > 0) for kernel in products] == [(2, True)] * 2
+
+
+MASKS = {
+    "causal": lambda: np.tri(300, 277, dtype=bool),
+    "a band": lambda: np.tri(300, 277, 5, bool) & ~np.tri(300, 277, -40, bool),
+    "padding": lambda: np.arange(277) < np.array([200, 1, 277]).reshape(3, 1, 1),
+    "a row sees nothing": lambda: np.arange(277) < np.arange(300)[:, None] // 2 - 100,
+    "one late key": lambda: (np.arange(277) < 3) | np.eye(300, 277, 250, bool),
+}
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", ["cpu:avx2", "cpu:avx512"])
+@pytest.mark.parametrize("name", MASKS)
+def test_attention_skips_masked_keys_and_still_gives_every_nan(name, target):
+    q, k, v, mask = normal(3, 300, 20), normal(3, 277, 20, seed=1), normal(3, 277, 9), MASKS[name]()
+    graph = graph_for(kl.attention, q, k, v, mask, target=target)
+    instance, _ = graph.with_inputs([q, k, v, mask], {})
+    assert sum(x.formula.stop is not None for x in instance.program.plan.kernels) == 3
+    broken_k, broken_v = k.copy(), v.copy()
+    broken_k[0, 270], broken_v[1, 250, 3], broken_v[2, 276, 8] = np.nan, np.inf, np.nan
+    for arrays in ([q, k, v, mask], [q, broken_k, broken_v, mask]):
+        with np.errstate(invalid="ignore"):
+            scores = np.where(mask, np.float64(q) @ arrays[1].mT / 20**0.5, -np.inf)
+            expected = special.softmax(scores, -1) @ arrays[2]
+        for (result,) in (instance.run(arrays), run_on_irees_runtime(instance, arrays)):
+            np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("hidden", [-3.0, 0.0])
+def test_keys_are_not_skipped_when_their_weights_are_not_zero(hidden):
+    def function(m, x):
+        scores = m.where(np.tri(300, dtype=bool), x @ x.mT / 4, hidden)
+        return (kl.softmax if m is kl else special.softmax)(scores, -1) @ x
+
+    x = normal(3, 300, 16)
+    result = graph_for(lambda x: function(kl, x), x)(x)
+    kl.assert_close(result, function(np, np.float64(x)), rtol=1e-4, atol=1e-5)
+
+
+def test_a_loop_packs_what_it_does_not_change_only_once():
+    def function(start, xs, w):
+        return kl.scan(lambda h, x: (kl.tanh(h @ w / 17 + x), None), start, xs)[0]
+
+    arrays = h, xs, w = normal(7, 300), normal(5, 7, 300, seed=1), normal(300, 300, seed=2)
+    instance, _ = graph_for(function, *arrays).with_inputs(arrays, {})
+    for x in xs:
+        h = np.tanh(np.float64(h) @ w / 17 + x)
+    for (result,) in (instance.run(arrays), run_on_irees_runtime(instance, arrays)):
+        kl.assert_close(result, h, rtol=1e-4, atol=1e-5)
+    assert [repeats for _, repeats in instance.program.plan.launches] == [1, 5]
+
+
+@pytest.mark.parametrize("crowded", [0, 1, 2])
+def test_many_updates_to_a_large_table_keep_their_digits_and_its_type(crowded):
+    table, updates = normal(90_000, 8), np.full((80_000, 8), 0.1, np.float32)
+    table[0], ids = -0.0, np.random.default_rng(0).integers(1, 90_000, 80_000)
+    for row in range(crowded):
+        ids[row::2] = 89_999 - 7 * row
+    arrays, expected = (table, ids, updates), np.float64(table)
+    np.add.at(expected, ids, updates)
+    instance, _ = graph_for(kl.index_add, *arrays).with_inputs(arrays, {})
+    for (result,) in (instance.run(arrays), run_on_irees_runtime(instance, arrays)):
+        kl.assert_close(result, expected, rtol=3e-7, atol=1e-6)
+        assert np.signbit(result[0]).all()
+    assert kl.f64[table.shape] not in [x.type for x in instance.program.plan.schedule.buffers]

@@ -213,3 +213,33 @@ def test_a_deep_packed_product_shares_its_panels():
     codes = graph.with_inputs((a, b, c), {})[0].program.compilation.report["codes"].values()
     (product,) = (code for code in codes if code["summed"])
     assert min(product["tiles"]["distribution"][:2]) > 1
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", TARGETS)
+def test_sines_near_every_multiple_of_a_right_angle_and_beside_huge_angles(target):
+    multiples = np.float32(np.arange(-60_000, 60_000) * np.pi / 2)
+    x = np.concatenate([multiples, np.nextafter(multiples, 0), normal(99_999) * 9, [-0.0, 1e-40]])
+    graph = graph_for(lambda x: (kl.sin(x), kl.cos(x)), x := np.float32(x), target=target)
+    expected = np.sin(np.float64(x)), np.cos(np.float64(x))
+    np.testing.assert_allclose(alone := graph(x), expected, rtol=2 * np.finfo(np.float32).eps)
+    assert np.signbit(alone[0][-2])
+    x[::3] = 1e30
+    assert np.array_equal(np.array(graph(x))[:, 1::3], np.array(alone)[:, 1::3])
+
+
+def test_a_softmax_keeps_its_smallest_weights():
+    x = np.zeros((3000, 2), np.float32)
+    x[:, 1] = np.linspace(-110, -20, 3000)
+    weights, expected = graph_for(kl.softmax, x)(x)[:, 1], np.exp(np.float64(x[:, 1]))
+    np.testing.assert_allclose(weights, expected, rtol=3e-7, atol=2.0**-149)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+@pytest.mark.parametrize(("shape", "axis"), [((7, 5000), 1), ((5000, 37), 0), ((70_000,), 0)])
+def test_a_long_running_total_is_one_kernel_and_rounds_once(shape, axis, dtype):
+    x = (normal(*shape) * 9).astype(dtype)
+    graph = graph_for(lambda x: kl.cumsum(x, axis, x.dtype), x)
+    expected = np.cumsum(x, axis, np.int64 if dtype is np.int8 else np.float64).astype(dtype)
+    kl.assert_close(graph(x), expected)
+    assert dtype is np.float16 or len(program_of(graph).plan.launches) == 1

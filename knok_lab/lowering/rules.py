@@ -118,7 +118,9 @@ def _extension_op(
     return Lowered(type, op.results[0])
 
 
-def _scatter(type: TensorType, x: Lowered, rows: Lowered, updates: Lowered, add: bool) -> Lowered:
+def _scatter(
+    type: TensorType, x: Lowered, rows: Lowered, updates: Lowered, add: bool, most_terms: int = 0
+) -> Lowered:
     return _extension_op(
         "scatter",
         type,

@@ -59,12 +59,15 @@ def _gather_type(x: TensorType, indices: TensorType, axis: int) -> TensorType:
     return TensorType(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-def _scatter_type(x: TensorType, rows: TensorType, updates: TensorType, add: bool) -> TensorType:
+def _scatter_type(
+    x: TensorType, rows: TensorType, updates: TensorType, add: bool, most_terms: int = 0
+) -> TensorType:
+    """`most_terms`, if given, promises that no row gets more updates that change it."""
     assert updates == TensorType(x.dtype, rows.shape + x.shape[1:]) and len(rows.shape) == 1
     return x
 
 
-def _scatter(x: Array, rows: Array, updates: Array, add: bool) -> Array:
+def _scatter(x: Array, rows: Array, updates: Array, add: bool, most_terms: int = 0) -> Array:
     """Rows that repeat are all added; without `add` the last one wins."""
     if not add:
         result = np.array(x)

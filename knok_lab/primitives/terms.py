@@ -15,6 +15,7 @@ def summed_terms(node: Node) -> int:
     if node.op == "cumsum":
         return int(node.type.shape[node.attributes["axis"]])
     if node.op == "scatter":
-        return node.operands[1].type.size if node.attributes["add"] else 1
+        most = int(node.attributes.get("most_terms", node.operands[1].type.size))
+        return most if node.attributes["add"] else 1
     is_reduction = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "reduction"
     return node.operands[0].type.size // max(1, node.type.size) if is_reduction else 1

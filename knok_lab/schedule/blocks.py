@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from knok_lab.schedule.formulas import DOT_OF_HALVES, Formula
@@ -21,8 +22,11 @@ from knok_lab.schedule.tiles import (
 
 _NEAREST_CACHE_BYTES = 24_576
 _SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
+_FAR_ROW_BYTES, _FAR_MATRIX_BYTES, _FAR_PANELS_BYTES = 256, 2**20, 2**19
+_PANEL_STEPS, _ROW_STEPS = 96, 12  # how early a far load is asked for
 _MOST_ROWS = 12
 _FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
+_RUNNING_TOTALS = 4  # along rows at once: enough to hide an addition's delay
 _FEW_ROWS, _MANY_TERMS = 16, 2**20
 
 # In turns of an FMA unit.
@@ -83,6 +87,20 @@ def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool)
     return widths
 
 
+def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
+    """The loads from matrices too large for a core's own caches, and how early to ask for each."""
+    down, across = formula.reduced[-1], formula.loops[-1]
+    for number, access in inner_loads(formula).items():
+        itemsize = formula.terms[number].dtype.itemsize
+        row_bytes = access.position.step(down) * itemsize
+        is_in_runs = access.row is None and access.position.step(across) in (0, 1)
+        is_far = row_bytes >= _FAR_ROW_BYTES and row_bytes * down.length > _FAR_MATRIX_BYTES
+        if access.panels and formula.depth * across.length * itemsize > _FAR_PANELS_BYTES:
+            yield number, _PANEL_STEPS
+        elif not access.panels and is_in_runs and is_far:
+            yield number, _ROW_STEPS
+
+
 def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False) -> Tiling:
     if not formula.loops:
         return Tiling("blocks", None, 1, (), estimate_seconds(formula, None, 1))
@@ -90,12 +108,12 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
     reduction = formula.terms[formula.reductions[0]]
     itemsize = reduction.dtype.itemsize
     lanes = min(lanes_for(formula, registers), power_of_two(lane.length))
+    widths = _widths(formula, registers, lanes, is_packed)
     if reduction.op == "cumsum" and is_scattered(formula, formula.store, lane):
-        lanes = 1
+        lanes, widths = 1, [min(lane.length, _RUNNING_TOTALS)]
     # Rows are worth taking together where they all read the same vectors.
     vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
     sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
-    widths = _widths(formula, registers, lanes, is_packed)
     spare = 2 + (formula.terms[reduction.operands[0]].op == DOT_OF_HALVES)
     blocks = list(_possible_blocks(sharing, widths, registers.number - spare))
     if formula.cost(reduction.operands) > SHORT_FORMULA:  # each vector would repeat its code
@@ -117,4 +135,5 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
         axes.append(rows._replace(share=-(-rows.tiles // groups)))
     axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))
     parts = block.row_loops if len(block.row_loops) > 1 else ()
-    return Tiling("blocks", lane, lanes, with_shares(axes, seconds), seconds, row, row_parts=parts)
+    tiling = Tiling("blocks", lane, lanes, with_shares(axes, seconds), seconds, row)
+    return replace(tiling, row_parts=parts, fetched_ahead=tuple(_fetched_ahead(formula)))

@@ -33,7 +33,8 @@ def starting_value(reduction: str, dtype: DType) -> float:
     """What a reduction holds before its first term."""
     least, most = dtype.limits
     zero = -0.0 if dtype.kind == "float" else 0
-    return {"sum": 0, "cumsum": zero, "prod": 1, "max": least, "min": most}[reduction]
+    start: float = {"sum": 0, "cumsum": zero, "prod": 1, "max": least, "min": most}[reduction]
+    return start
 
 
 class Access(NamedTuple):
@@ -61,6 +62,13 @@ class Term(NamedTuple):
     detail: Any = None
 
 
+class Stop(NamedTuple):
+    """The last loop, or the reduced one, may end early. `term` gives the steps that a row needs."""
+
+    term: int
+    is_reduced: bool
+
+
 @dataclass(frozen=True)
 class Formula:
     """For each step of `loops`, the term `result` goes to `store`, which is in buffer 0.
@@ -73,6 +81,7 @@ class Formula:
     terms: tuple[Term, ...]
     result: int
     store: Access
+    stop: Stop | None = None
 
     @cached_property
     def reductions(self) -> list[int]:
@@ -104,6 +113,17 @@ class Formula:
     @property
     def depth(self) -> int:
         return math.prod(loop.length for loop in self.reduced)
+
+    @property
+    def stopped_loop(self) -> Loop | None:
+        return self.stop and (self.reduced if self.stop.is_reduced else self.loops)[-1]
+
+    def is_below_maximum(self, number: int) -> bool:
+        """Whether the term is `x - max(x)`, which is never positive."""
+        if (term := self.terms[number]).op != "subtract":
+            return False
+        largest = self.terms[term.operands[1]]
+        return largest.op == "max" and largest.operands == term.operands[:1]
 
     def behind(self, numbers: Iterable[int]) -> list[int]:
         """These terms and those that they need, in order, as far back as any reduction."""
@@ -160,6 +180,7 @@ class Formula:
         return (
             is_same_kind
             and not is_packed
+            and inner != self.stopped_loop
             and all(i.step(outer) == i.step(inner) * inner.length for i in indices)
         )
 

@@ -89,8 +89,12 @@ class FormulaWriter:
         group, node = self._group, self._group.node
         store = self._access(0, group.destination)
         result, dtype = self._term(group.source), node.type.dtype
-        if node.op == "cumsum" and group.reduced:
-            result = self._append(Term("cumsum", dtype, (result,)), node)
+        if node.op == "cumsum":
+            total_dtype = node.operands[0].type.dtype
+            if group.reduced:
+                result = self._append(Term("cumsum", total_dtype, (result,)), node)
+            if total_dtype is not dtype:
+                result = self._append(Term("convert", dtype, (result,)), node)
         elif node.op == "scatter" and node.attributes["add"]:
             old = self._append(_load(node.result, store), node)
             result = self._append(Term("add", dtype, (old, result)), node)

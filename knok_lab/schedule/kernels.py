@@ -15,6 +15,7 @@ from knok_lab.schedule.chains import (
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
+from knok_lab.schedule.masks import skipping_masked_keys
 from knok_lab.schedule.packing import pack
 from knok_lab.schedule.plan import Grid, Kernel
 from knok_lab.schedule.reasons import Reason
@@ -38,7 +39,7 @@ class Use:
     starts: tuple[int, ...]
     fused: Fused
     strides: tuple[tuple[int, ...], ...] = ()  # in a chain: as in `plan.Tiles`
-    is_setup: bool = False  # it packs a weight, which need be done only once
+    is_setup: bool = False  # it packs a weight, or what a loop does not change, so once is enough
 
     def may_overwrite(self, place: int) -> bool:
         """Whether each element of the tensor at `place` is read only where it would be written."""
@@ -80,7 +81,8 @@ def choose_tiling(formula: Formula, registers: Registers) -> Tiling:
     if not formula.reductions:
         return transposed_tiling(formula, lanes) or element_tiling(formula, lanes)
     is_packed = any(access.panels for access in formula.loads.values())
-    if prefers_rows(formula) and not is_packed:
+    must_stop_exactly = formula.stop is not None and len(formula.reductions) == 1
+    if prefers_rows(formula) and not (is_packed or must_stop_exactly):
         return row_tiling(formula, lanes)
     return block_tiling(formula, registers, is_packed)
 
@@ -109,9 +111,10 @@ class KernelMaker:
     def chained(self, chain: Sequence[Fused], grid: Grid) -> tuple[list[Use], list[Use]]:
         """The kernels that run first, and those that then run for each tile."""
         scratch = {fused.target: scratch_for(fused, grid) for fused in chain[:-1]}
-        before, tiled = [], []
+        countings, chain = skipping_masked_keys([with_grid_loops(fused, grid) for fused in chain])
+        before, tiled = list(map(self._made, countings)), []
         for whole in chain:
-            *listings, fused = with_positions_listed(with_grid_loops(whole, grid))
+            *listings, fused = with_positions_listed(whole)
             packing, fused = self._packed(fused)
             before += [*map(self._made, listings), *packing]
             tile, strides = for_one_tile(fused, grid, scratch)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from knok_lab.schedule.plan import Branch, Check, Copy, Launch, Repeat, Save, Setup, Step, Tiles
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 Lifetime = tuple[int, int]  # the first and the last moment
 
 
 def whole_lines(size: int) -> int:
-    return -(-size // _CACHE_LINE) * _CACHE_LINE
+    return -(-size // CACHE_LINE) * CACHE_LINE
 
 
 class Timeline:

@@ -17,7 +17,7 @@ _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
 _LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
-_NEAR_ROW_BYTES = 256  # rows this close together are as good as a panel
+_NEAR_ROW_BYTES = 128  # rows this close together are as good as a panel
 
 
 def _uses(formula: Formula, access: Access) -> int:
@@ -32,7 +32,7 @@ def _repays_packing(formula: Formula, number: int, is_weight: bool) -> bool:
         return _uses(formula, access) >= _FEWEST_USES_OF_SCATTERED
     row_bytes = abs(access.position.step(formula.reduced[-1])) * itemsize
     if is_weight:
-        is_wide = formula.loops[-1].length * itemsize > _NEAR_ROW_BYTES // 2
+        is_wide = formula.loops[-1].length * itemsize > _NEAR_ROW_BYTES
         return is_wide and row_bytes * formula.depth > _LARGEST_UNPACKED_WEIGHT_BYTES
     is_large = row_bytes > _NEAR_ROW_BYTES and row_bytes * formula.depth > _LARGEST_UNPACKED_BYTES
     return is_large and _uses(formula, access) >= _FEWEST_USES

@@ -4,7 +4,7 @@ A tensor is updated in place where its buffer is ours to write and nothing reads
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,7 @@ from knok_lab.schedule.tiles import Registers
 from knok_lab.schedule.undoing import with_saves
 
 _LONGEST_COMMIT = 5e-3  # estimated seconds
+_MANY_STEPS = 4
 _FOREVER = float("inf")
 _ONE_TILE = Grid((1,), 1)
 
@@ -53,6 +54,13 @@ class _Task:
         return once + self.grid.tiles * sum(use.kernel.tiling.seconds for use in self.tiled)
 
 
+def _fixed_in_loops(function: Function) -> Iterator[Value]:
+    """The parameters of loops' bodies that are the same at each of many steps."""
+    for node in function.walk():
+        if node.op == "scan" and node.attributes["length"] >= _MANY_STEPS:
+            yield from scan_parts(node, node.attributes["body"].parameters)[2]
+
+
 class _Planner:
     """What all the bodies of one function share."""
 
@@ -64,8 +72,9 @@ class _Planner:
         weights: int,
         chains: bool,
     ) -> None:
-        constants = set(function.parameters[len(function.parameters) - weights :])
-        self.maker, self.chains = KernelMaker(registers, packs, constants), chains
+        self.weights = set(function.parameters[len(function.parameters) - weights :])
+        unchanging = self.weights | set(_fixed_in_loops(function))
+        self.maker, self.chains = KernelMaker(registers, packs, unchanging), chains
         self.draft = Draft()
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.check_numbers = itertools.count(1)
@@ -121,6 +130,7 @@ class _Body:
         self.writable, self.wishes, self.callers = set(writable), dict(wishes), callers
         self.tasks = planner.tasks(function)
         self.steps: list[DraftStep] = []
+        self.before_loop: list[DraftStep] = []  # in a loop's body: what need be done only once
         self.first_new_buffer = len(self.draft.buffers)
         self.now = 0
         self.last_read: dict[Value, float] = {
@@ -193,8 +203,13 @@ class _Body:
                 self.steps.append(Copy(canvas, target))
         self._hold(node.result, target)
         for use in task.uses:
-            launch: DraftStep = self._draft_launch(use, "packed" if use.is_setup else "temporary")
-            self.steps.append(Setup(launch) if use.is_setup else launch)
+            if not use.is_setup:
+                self.steps.append(self._draft_launch(use, "temporary"))
+            elif use.tensors[1] in self.planner.weights:
+                packing: DraftStep = self._draft_launch(use, "packed")
+                self.steps.append(Setup(packing))
+            else:
+                self.before_loop.append(self._draft_launch(use, "temporary"))
         if task.tiled:
             self._launch_tiles(task)
 
@@ -287,6 +302,7 @@ class _Body:
         length, is_reversed = node.attributes["length"], node.attributes["reverse"]
         if length:
             steps = tuple(body.steps)
+            self.steps += body.before_loop
             self.steps.append(Repeat(length, is_reversed, read, written, tuple(swapped), steps))
         return carries + stacks
 

@@ -32,9 +32,18 @@ def _range_check(node: Node) -> list[Node]:
     return [*nodes, Node("minimum", (raised, high), {}, node.results, node.origin)]
 
 
-def _scatters_in_place(function: Function) -> dict[Node, list[Node]]:
+def _narrowed_cumsums(function: Function, uses: Counter[Value]) -> dict[Node, list[Node]]:
+    """A cumsum whose totals are converted at once stores only the converted ones."""
+    new_nodes: dict[Node, list[Node]] = {}
+    for node in (node for node in function.nodes if node.op == "convert"):
+        cumsum = function.producers.get(node.operands[0])
+        if cumsum and cumsum.op == "cumsum" and uses[cumsum.result] == 1:
+            new_nodes[cumsum], new_nodes[node] = [replace(cumsum, results=node.results)], []
+    return new_nodes
+
+
+def _scatters_in_place(function: Function, uses: Counter[Value]) -> dict[Node, list[Node]]:
     """New nodes for `x[:, i] = v`, which is traced as a transpose, a scatter, and one back."""
-    uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
     new_nodes: dict[Node, list[Node]] = {}
     for last in (node for node in function.nodes if node.op == "transpose"):
         scatters: list[Node] = []
@@ -97,7 +106,8 @@ def _can_pair(function: Function, node: Node) -> bool:
 
 def prepared(function: Function) -> dict[Node, Node]:
     """The nodes to fuse, in order, each with the function's node that it comes from."""
-    new_nodes = _scatters_in_place(function)
+    uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
+    new_nodes = _scatters_in_place(function, uses) | _narrowed_cumsums(function, uses)
     new_nodes |= {node: _range_check(node) for node in function.nodes if node.op == "require_range"}
     new_nodes |= {n: _paired_product(n) for n in function.nodes if _can_pair(function, n)}
     return {new: node for node in function.nodes for new in new_nodes.get(node, [node])}

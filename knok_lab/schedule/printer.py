@@ -55,6 +55,10 @@ class _Printer:
 
     def write(self) -> list[Line]:
         formula = self.formula
+        if formula.stop:
+            needed, rows = self._compute(formula.stop.term)[formula.stop.term], formula.loops[0]
+            each_row = f"for {self.loop_names[rows]} in range({rows.length})"
+            self._add(f"stop = max({needed.text} {each_row})")
         for loop in formula.loops:
             if loop not in formula.reduced:
                 self._open(loop)
@@ -80,7 +84,8 @@ class _Printer:
         remark = f"  # {min(tile, loop.length)} at a time" if tile > 1 else ""
         if loop == tiling.lane and tiling.lanes > 1:
             remark = f"  # {min(max(tile, tiling.lanes), loop.length)} at a time, in vectors"
-        self._add(f"for {self.loop_names[loop]} in range({loop.length}):{remark}")
+        steps = "stop" if loop == self.formula.stopped_loop else loop.length
+        self._add(f"for {self.loop_names[loop]} in range({steps}):{remark}")
         self.depth += 1
 
     def _variable(self, number: int, stem: str) -> str:

@@ -22,8 +22,15 @@ class Reason(enum.Enum):
     PACKED = "a product reads its right side faster in panels, strips of a few columns"
     PAIRED = "one instruction of a product multiplies two 16-bit terms that lie in one word"
     POSITIONS = "a tile does not know which rows it has, so it reads their numbers"
+    LAST_KEY = "it tells attention the last key that matters, so that it can skip the rest"
     UNDO = "it says where an argument is written, so that a failed call can put that back"
 
     @property
     def only_copies(self) -> bool:
-        return self in (Reason.PACKED, Reason.PAIRED, Reason.POSITIONS, Reason.UNDO)
+        return self in (
+            Reason.PACKED,
+            Reason.PAIRED,
+            Reason.POSITIONS,
+            Reason.LAST_KEY,
+            Reason.UNDO,
+        )

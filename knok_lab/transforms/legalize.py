@@ -17,10 +17,12 @@ from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 from knok_lab.primitives.terms import summed_terms
 from knok_lab.transforms import simplify
 from knok_lab.transforms.rewriter import Lineage, Policy, Rule, rewrite
+from knok_lab.transforms.scatters import widen_crowded_rows
 
 _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
 _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lanes
+_LONGEST_RUNNING_TOTAL = 2**23  # nothing can interrupt one
 _FEWEST_ROWS = 2
 _PRODUCTS = "matmul", "conv"
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
@@ -143,6 +145,15 @@ def split_long_cumsums(x: Tensor) -> Tensor | None:
     return sliced(reshaped(within + before, terms.shape), axis, 0, size)
 
 
+def widen_long_cumsums(x: Tensor) -> Tensor | None:
+    """On the CPU, one pass with a wide total is faster than blocks, unless it is very long."""
+    if x.op != "cumsum" or (size := x.shape[x.attributes["axis"]]) <= LONGEST_PLAIN_SUM:
+        return None
+    if size > _LONGEST_RUNNING_TOTAL:
+        return split_long_cumsums(x)
+    return _computed_in(x, f64) if x.dtype is f32 else None
+
+
 def check_extremes_only(x: Tensor) -> Tensor | None:
     """A range check is one loop. For many indices, it is enough to check the two at the ends."""
     if x.op != "require_range" or x.size <= LONGEST_PLAIN_SUM:
@@ -220,9 +231,12 @@ def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Functi
         return function, {}
     swap: dict[Rule, Rule] = {
         split_long_reductions: split_all_but_rows,
+        split_long_cumsums: widen_long_cumsums,
         widen_narrow_types: widen_all_but_stores,
     }
     rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
+    if is_cpu and has_f64:
+        rules.append(widen_crowded_rows)
     rules.append(widen_running_sums if has_f64 else tabulate_ranges)
     policy = Policy(rules, shares=True)
     return rewrite(function, policy), policy.lineage

@@ -6,6 +6,7 @@ from iree.compiler.dialects import arith
 
 from knok_lab.lowering.scalars import Scalar
 from knok_lab.schedule.indices import Loop
+from knok_lab.schedule.memory import CACHE_LINE
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.emitter import Emitter, Point, Position
 from knok_lab.worker.cpu.grid import each_tile
@@ -21,12 +22,28 @@ def _across(emitter: Emitter, first: Point) -> list[Point]:
     return [first.moved(emitter.lane, min(column, last)) for column in range(0, width, lanes)]
 
 
+def _fetch_ahead(emitter: Emitter, points: list[Point]) -> None:
+    """Ask once for each cache line that these points will read some steps from now."""
+    formula = emitter.formula
+    for number, steps in emitter.tiling.fetched_ahead:
+        access, itemsize = formula.loads[number], formula.terms[number].dtype.itemsize
+        distance = steps * access.position.step(formula.reduced[-1])
+        ahead = access._replace(position=access.position.shifted(distance))
+        by_line: dict[int, Point] = {}
+        for point in points:
+            offset = sum(point.positions[loop][1] * step for loop, step in access.position.steps)
+            by_line.setdefault(offset * itemsize // CACHE_LINE, point)
+        for point in by_line.values():
+            memory.prefetch(emitter.buffers[access.buffer], emitter.address(ahead, point))
+
+
 def _reduce(emitter: Emitter, points: list[Point]) -> list[Scalar]:
     (reduction,) = emitter.formula.reductions
     is_running = emitter.formula.terms[reduction].op == "cumsum"
 
     def nest(loops: tuple[Loop, ...], points: list[Point], totals: list[Scalar]) -> list[Scalar]:
         if not loops:
+            _fetch_ahead(emitter, points)
             pairs = zip(totals, points, strict=True)
             totals = [emitter.accumulate(reduction, total, point) for total, point in pairs]
             if is_running:
@@ -37,7 +54,7 @@ def _reduce(emitter: Emitter, points: list[Point]) -> list[Scalar]:
             return nest(loops[1:], [point.at(loops[0], position) for point in points], totals)
 
         unrolled = _MOST_UNROLLED_STEPS if len(loops) == 1 else 1
-        return emitter.repeat(range(loops[0].length), totals, step, unrolled)
+        return emitter.repeat(range(loops[0].length), totals, step, unrolled, loops[0])
 
     return nest(emitter.formula.reduced, points, [emitter.neutral(reduction)] * len(points))
 

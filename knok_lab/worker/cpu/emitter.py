@@ -11,13 +11,13 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, scf
 
-from knok_lab.ir.types import DType, boolean, i64, u16
+from knok_lab.ir.types import DType, boolean, f32, i32, i64, u16
 from knok_lab.lowering.scalars import Scalar, fma, literal, rounded_product, select
 from knok_lab.schedule.formulas import REDUCTIONS, Access, Term, starting_value
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.plan import Kernel
 from knok_lab.worker.cpu import memory
-from knok_lab.worker.cpu.functions import cpu_rules
+from knok_lab.worker.cpu.functions import cpu_rules, exp_of_nonpositive
 
 # Where a loop stands: an index value or None, and a constant to add to it.
 Position = tuple[Any, int]
@@ -59,6 +59,25 @@ class Emitter:
         self._rules = cpu_rules(features)
         self._adds = any(t.op in ("add", "subtract", "sum", "cumsum") for t in self.formula.terms)
         self._known: ChainMap[Any, Any] = ChainMap()
+        self._stop = self._needed_steps()
+
+    def _needed_steps(self) -> Any:
+        """Of a loop that may end early: the most that any of the kernel's rows needs."""
+        if (stop := self.formula.stop) is None:
+            return None
+        rows = self.formula.loops[0]
+
+        def step(position: Position, most: list[Scalar]) -> list[Scalar]:
+            return [most[0].maximum(self.value(stop.term, Point({rows: position})))]
+
+        return self.repeat(range(rows.length), [literal(1, i32)], step)[0].index
+
+    def stop_of(self, loop: Loop | None, end: Any, tile: int = 1) -> Any:
+        """`end`, which counts tiles of the loop, or less if the loop may end early."""
+        if loop is None or loop != self.formula.stopped_loop:
+            return end
+        tiles = arith.divui(arith.addi(self._stop, self.number(tile - 1)), self.number(tile))
+        return arith.minui(end, tiles)
 
     @contextlib.contextmanager
     def inside(self, block: Any) -> Iterator[None]:
@@ -82,8 +101,9 @@ class Emitter:
         carried: list[Scalar],
         body: Callable[[Position, list[Scalar]], list[Scalar]],
         most_unrolled: int = 1,
+        loop: Loop | None = None,
     ) -> list[Scalar]:
-        """A loop whose `body` gives the next values of what is `carried`."""
+        """A loop whose `body` gives the next values of what is `carried`. `span` is of `loop`."""
         if len(span) <= most_unrolled:
             for place in span:
                 carried = body((None, place), carried)
@@ -92,8 +112,8 @@ class Emitter:
         def typed(values: Any) -> list[Scalar]:
             return [Scalar(new, old.dtype) for new, old in zip(values, carried, strict=True)]
 
-        bounds = map(self.number, (span.start, span.stop, span.step))
-        op = scf.ForOp(*bounds, [x.value for x in carried])
+        start, stop, step = map(self.number, (span.start, span.stop, span.step))
+        op = scf.ForOp(start, self.stop_of(loop, stop), step, [x.value for x in carried])
         with self.inside(op.body):
             results = body((op.induction_variable, 0), typed(op.inner_iter_args))
             scf.yield_([x.value for x in results])
@@ -221,6 +241,8 @@ class Emitter:
             x = x.cast(arith.bitcast, source) if source.is_half else x
             result = self._rules["convert"](x, dtype)
             return result.cast(arith.bitcast, u16) if dtype.is_half else result
+        if term.op == "exp" and dtype is f32 and self.formula.is_below_maximum(term.operands[0]):
+            return exp_of_nonpositive(*operands)
         # Fused into one instruction, a * a - b * b would not be 0 when a equals b.
         if term.op == "multiply" and dtype.kind == "float" and self._adds and self._has_fma:
             return rounded_product(*operands)

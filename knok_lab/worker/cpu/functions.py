@@ -1,12 +1,13 @@
-"""What a plan's kernels compute otherwise than IREE's: subnormals, and products of halves."""
+"""What a plan's kernels compute otherwise than IREE's: subnormals, sines, and paired products."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
-from iree.compiler.dialects import arith, llvm, vector
+from iree.compiler import ir
+from iree.compiler.dialects import arith, llvm, scf, vector
 
-from knok_lab.ir.types import f32, i16, i32
+from knok_lab.ir.types import boolean, f32, i16, i32
 from knok_lab.lowering.elements import Rules, element_rules
 from knok_lab.lowering.scalars import Scalar, element_type, fma, in_lanes, polynomial, select
 from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
@@ -14,9 +15,15 @@ from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
 # Of exp(r), fitted at Chebyshev's points for |r| ≤ ln(2) / 2.
 _COEFFICIENTS = (1.0, 1.0, 0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508)
 _LN2_HIGH = 355 / 512  # few enough bits that its multiples are exact
-_ROUNDER = 1.5 * 2**23 + 2 * 127  # adding it leaves the nearest integer, biased, in the low bits
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_BIAS = 127  # of an f32's exponent
 _LOWEST, _HIGHEST = -104.0, 89.0  # beyond these the result is 0 or infinite
 _SMALLEST_NORMAL = 2.0**-126
+_LARGEST_ANGLE = 2.0**16
+_HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)  # in three f32s
+# Taylor's series in r², of (sin(r) - r) / r³ and of cos(r).
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5))
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
 PAIRWISE_PRODUCTS = {  # by the number of lanes, with the instruction set that each needs
     4: ("sse2", "llvm.x86.sse2.pmadd.wd"),
     8: ("avx2", "llvm.x86.avx2.pmadd.wd"),
@@ -24,19 +31,60 @@ PAIRWISE_PRODUCTS = {  # by the number of lanes, with the instruction set that e
 }
 
 
+def _split_exp(x: Scalar, rounder: float, scale: float) -> tuple[Scalar, Scalar]:
+    """exp(x) is 2ⁿ exp(r). Gives `n` with a bias, in the low bits, and `scale` times exp(r)."""
+    rounded = fma(x, 1 / math.log(2), rounder)
+    n = rounded - rounder
+    r = fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x))
+    return rounded.bits, polynomial(r, [scale * coefficient for coefficient in _COEFFICIENTS])
+
+
 def _exp(x: Scalar) -> Scalar:
-    """2ⁿ exp(r), where n is the integer nearest to x / ln(2)."""
     is_zero = x < _LOWEST  # such a lane computes exp(0), since some CPUs underflow very slowly
     x = select(is_zero, 0, select(x > _HIGHEST, _HIGHEST, x))
-    rounded = fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
-    result = polynomial(fma(n, _LN2_HIGH - math.log(2), fma(n, -_LN2_HIGH, x)), _COEFFICIENTS)
+    n, result = _split_exp(x, _ROUNDER + 2 * _BIAS, 1)
     # 2ⁿ itself may not be a normal float, but its two halves are.
-    first = (rounded.bits >> 1) << 23
-    second = (rounded.bits << 23) - first
-    for half in (first, second):
+    first = (n >> 1) << 23
+    for half in (first, (n << 23) - first):
         result = result * half.cast(arith.bitcast, f32)
     return select(is_zero, 0, result)
+
+
+def exp_of_nonpositive(x: Scalar) -> Scalar:
+    """The same in fewer steps, as for a softmax: 2ⁿ⁺³² is always a normal float."""
+    is_zero = x < _LOWEST
+    n, result = _split_exp(select(is_zero, 0, x), _ROUNDER + _BIAS + 32, 2.0**-32)
+    return select(is_zero, 0, result * (n << 23).cast(arith.bitcast, f32))
+
+
+def _sine(x: Scalar, quarter_turns: int) -> Scalar:
+    """sin(x + quarter_turns π / 2), for an angle of at most `_LARGEST_ANGLE`."""
+    size = abs(x)
+    rounded = fma(size, 2 / math.pi, _ROUNDER)
+    n, r = rounded - _ROUNDER, size
+    for part in _HALF_PI:
+        r = fma(n, -part, r)
+    square, quadrant = r * r, rounded.bits + quarter_turns
+    sine, cosine = fma(r * square, polynomial(square, _SINE), r), polynomial(square, _COSINE)
+    result = select((quadrant & 1).differs(0), cosine, sine)
+    sign = quadrant << 30 if quarter_turns else (quadrant << 30) ^ x.bits
+    return (result.bits ^ (sign & -(2**31))).cast(arith.bitcast, f32)
+
+
+def _with_short_cut(for_any_angle: Callable[[Scalar], Scalar], turns: int, x: Scalar) -> Scalar:
+    """A large angle takes many more digits of π, so only a vector that has one pays for them."""
+    if x.dtype is not f32:
+        return for_any_angle(x)
+    quick, is_large = _sine(x, turns), abs(x) > _LARGEST_ANGLE
+    has_large = is_large.value
+    if x.lanes > 1:
+        has_large = vector.reduction(element_type(boolean), vector.CombiningKind.OR, has_large)
+    branch = scf.IfOp(has_large, [quick.value.type], has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.yield_([select(is_large, for_any_angle(x), quick).value])
+    with ir.InsertionPoint(branch.else_block):
+        scf.yield_([quick.value])
+    return Scalar(branch.results[0], f32)
 
 
 def _dot_of_halves(features: Collection[str], a: Scalar, b: Scalar) -> Scalar:
@@ -69,6 +117,8 @@ def cpu_rules(features: Collection[str]) -> Rules:
     return rules | {
         "exp": exp,
         "log": log,
+        "sin": partial(_with_short_cut, rules["sin"], 0),
+        "cos": partial(_with_short_cut, rules["cos"], 1),
         JOIN_HALVES: lambda low, high: (low & 0xFFFF) | (high << 16),
         DOT_OF_HALVES: partial(_dot_of_halves, features),
     }

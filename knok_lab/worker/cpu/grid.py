@@ -48,7 +48,7 @@ def each_tile(emitter: Emitter, axes: Sequence[Axis], write: Callable[[Point], N
         if axis in shares:
             first = arith.muli(shares[axis], number(axis.share))
             stop = arith.minui(arith.addi(first, number(axis.share)), stop)
-        op = scf.ForOp(first, stop, number(1))
+        op = scf.ForOp(first, emitter.stop_of(loop, stop, axis.tile), number(1))
         with emitter.inside(op.body):
             start = op.induction_variable
             start = arith.muli(start, number(axis.tile)) if axis.tile > 1 else start

@@ -51,6 +51,11 @@ def load_run(buffer: Any, dtype: DType, start: Any, length: int) -> Scalar:
     return Scalar(vector.load(in_lanes(element_type(dtype), length), buffer, [start]), dtype)
 
 
+def prefetch(buffer: Any, position: Any) -> None:
+    """A mere hint, so the position may lie beyond the buffer."""
+    memref.prefetch(buffer, [position], False, 3, True)
+
+
 def load_spaced(buffer: Any, dtype: DType, start: Any, step: int, count: int, lanes: int) -> Scalar:
     """`start` is the lowest position, which is the last lane's if the step is negative."""
     run = load_run(buffer, dtype, start, (count - 1) * abs(step) + 1)

@@ -77,7 +77,8 @@ class _Rows:
         if loops[1:]:
             return self.emitter.repeat(range(loop.length), totals, step)
         left_over = loop.length % lanes
-        totals = self.emitter.repeat(range(0, loop.length - left_over, lanes), totals, step)
+        whole_vectors = range(0, loop.length - left_over, lanes)
+        totals = self.emitter.repeat(whole_vectors, totals, step, loop=loop)
         return step((None, loop.length - left_over), totals, left_over) if left_over else totals
 
     def _share(self, this_pass: int, point: Point) -> None:
