@@ -243,3 +243,27 @@ def test_a_long_running_total_is_one_kernel_and_rounds_once(shape, axis, dtype):
     expected = np.cumsum(x, axis, np.int64 if dtype is np.int8 else np.float64).astype(dtype)
     kl.assert_close(graph(x), expected)
     assert dtype is np.float16 or len(program_of(graph).plan.launches) == 1
+
+
+def test_transposed_weights_are_right_whether_they_are_packed_or_read_as_they_are(tmp_path):
+    packed, added, both = normal(300, 200), normal(300, 9, seed=1), normal(300, 300, seed=2)
+
+    def function(m, x):
+        turned = [m.asarray(w).T for w in (packed, added, both)]
+        return (x @ turned[0] + turned[1]) @ turned[2] / 99, turned[2] * x[0, 0]
+
+    graph = graph_for(lambda x: function(kl, x), x := normal(9, 200))
+    assert not any(w.flags.c_contiguous for w in program_of(graph).binary.weights)
+    graph.compile().save(tmp_path / "a.knok")
+    stored = kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x)
+    for results in (graph(x), stored, run_on_irees_runtime(*graph.with_inputs([x], {}))):
+        kl.assert_close(tuple(results), function(np, np.float64(x)), atol=1e-4)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_long_product_of_a_transpose_stores_the_transpose(batch):
+    a, b = normal(*batch, 333, 77), normal(*batch, 333, 101, seed=1)
+    graph = graph_for(lambda a, b: a[..., ::-1, 3:].mT @ b + a[..., 2:].mT[..., 1:, :] @ b, a, b)
+    expected = np.float64(a[..., ::-1, 3:] + a[..., 3:]).mT @ b
+    kl.assert_close(graph(a, b), expected, atol=1e-4)
+    assert "TURNED" in [origins.reason.name for origins in program_of(graph).plan.origins]

@@ -86,7 +86,7 @@ class PlannedProgram(Program):
         return self.plan_with(self.choices)
 
     def plan_with(self, choices: Choices) -> Plan:
-        weights = len(self.weights)
+        weights = len(self._captured)
         return make_plan(self.function, self.registers, choices.packs, weights, choices.chains)
 
     def _for_each_kernel(self, job: str, numbers: Sequence[int]) -> list[Any]:
@@ -131,6 +131,7 @@ class PlannedProgram(Program):
     def binary(self) -> NativeBinary:
         return NativeBinary(
             **self._interface(self.cpu.features),
+            weights=tuple(self._captured),
             schedule=self.plan.schedule,
             codes=tuple(self._compiled[0]),
             processor=self.cpu,
@@ -173,7 +174,7 @@ class PlannedProgram(Program):
         return PlannedFunction(name, self.plan, self.cpu.features, self._key("plan"))
 
     def _key(self, *what: object) -> str:
-        return super()._key(*what, self.choices.packs, self.choices.chains, len(self.weights))
+        return super()._key(*what, self.choices.packs, self.choices.chains, len(self._captured))
 
     @property
     def _lets_iree_fuse(self) -> bool:

@@ -20,13 +20,13 @@ from knok_lab.compiler.stages import DISPATCHED, StageText, position, require_st
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import asks_for_packing, flags_for, repays_data_tiling
 from knok_lab.hardware import processor
-from knok_lab.ir.arrays import aligned_copy
+from knok_lab.ir.arrays import in_row_major_order
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
 from knok_lab.ir.nodes import Function, Node, hoist_captured
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.ir.source import Origin, Span, joined
-from knok_lab.ir.types import f64
+from knok_lab.ir.types import Array, f64
 from knok_lab.process import Worker, WorkerFailure
 from knok_lab.schedule.costs import estimated_seconds, repays_threads
 from knok_lab.transforms.legalize import legalize
@@ -113,9 +113,13 @@ class Program:
         legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks, is_cpu=is_cpu)
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
-        arrays = (node.attributes["data"].array for node in captured)
-        self.weights = [x if x.flags.c_contiguous else aligned_copy(x) for x in arrays]
+        self._captured: list[Array] = [node.attributes["data"].array for node in captured]
         self._extra_flags = tuple(extra_flags)
+
+    @cached_property
+    def weights(self) -> list[Array]:
+        """In row-major order, which takes a copy of any that is a transposed view."""
+        return list(map(in_row_major_order, self._captured))
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
@@ -150,14 +154,13 @@ class Program:
     def _interface(self, features: Iterable[str]) -> dict[str, Any]:
         """The fields that every kind of binary has."""
         function = self.function
-        explicit = function.parameters[: len(function.parameters) - len(self.weights)]
+        explicit = function.parameters[: len(function.parameters) - len(self._captured)]
         return {
             "name": function.name,
             "backend": self.target.kind.backend,
             "arch": self.target.arch,
             "instruction_sets": processor.instruction_sets(features),
             "inputs": tuple(value.type for value in explicit),
-            "weights": tuple(self.weights),
             "outputs": tuple(value.type for value in function.results),
             "written": len(function.writes),
             "checks": dict(enumerate(_range_checks(function), 1)),
@@ -169,6 +172,7 @@ class Program:
         compilation, bytecode = self._module
         return IreeBinary(
             **self._interface(compilation.report.get("features", ())),
+            weights=tuple(self.weights),
             bytecode=bytecode,
             has_branches=bool(self.edited) or any(node.op == "cond" for node in self.nodes),
         )

@@ -1,8 +1,10 @@
 """Lesson 5: fusion and memory."""
 
+from dataclasses import replace
 from typing import Any
 
 from knok_lab.analysis.contest import footprint
+from knok_lab.compiler.tuning import Choices
 from knok_lab.course.exercises import exercise, normal, require, require_close, traced
 from knok_lab.graphs import Graph
 from knok_lab.language.ops import OPS
@@ -10,7 +12,9 @@ from knok_lab.runtime.memory import format_bytes
 
 
 def _footprint(graph: Graph) -> tuple[int, int]:
-    return footprint(graph.with_inputs((), {})[0])
+    """On the schedule that the lesson states, which no cache's size affects."""
+    instance, _ = graph.with_inputs((), {})
+    return footprint(replace(instance, choices=Choices(packs=False, chains=False)))
 
 
 @exercise("5.1")

@@ -79,6 +79,10 @@ def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return block[start : start + nbytes].view(dtype).reshape(shape)
 
 
+def in_row_major_order(array: Array) -> Array:
+    return array if array.flags.c_contiguous else aligned_copy(array)
+
+
 def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array

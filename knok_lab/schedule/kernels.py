@@ -16,7 +16,7 @@ from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
 from knok_lab.schedule.masks import skipping_masked_keys
-from knok_lab.schedule.packing import pack
+from knok_lab.schedule.packing import pack, turn_left_operand
 from knok_lab.schedule.plan import Grid, Kernel
 from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import (
@@ -98,11 +98,16 @@ class KernelMaker:
         return _use(fused, choose_tiling(fused.formula, self.registers))
 
     def _packed(self, fused: Fused) -> tuple[list[Use], Fused]:
-        """Any kernel that packs its operand, and the formula that then reads that."""
-        if (packed := pack(fused, self.registers, self.packs, self.weights)) is None:
-            return [], fused
-        packing, product = packed
-        return [replace(self._made(packing), is_setup=packing.inputs[0] in self.weights)], product
+        """The kernels that copy a product's operands, and the formula that then reads those."""
+        copies = []
+        if self.packs is not False and (turned := turn_left_operand(fused)):
+            copies.append(turned[0])
+            fused = turned[1]
+        if packed := pack(fused, self.registers, self.packs, self.weights):
+            copies.append(packed[0])
+            fused = packed[1]
+        uses = (replace(self._made(x), is_setup=x.inputs[0] in self.weights) for x in copies)
+        return list(uses), fused
 
     def whole(self, fused: Fused) -> list[Use]:
         before, fused = self._packed(replace(fused, formula=fused.formula.with_merged_loops()))

@@ -1,4 +1,4 @@
-"""Copies a product's right operand into panels, in the order in which the product reads it."""
+"""Copies a product's operands into the order in which it reads them."""
 
 import math
 from collections.abc import Container
@@ -17,6 +17,7 @@ _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
 _LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
+_FEWEST_TERMS_TO_TURN, _FEWEST_COLUMNS_TO_TURN = 128, 96
 _NEAR_ROW_BYTES = 128  # rows this close together are as good as a panel
 
 
@@ -88,15 +89,47 @@ def pack(
     if not is_scattered(formula, source, lane):
         loops = [loop for loop in (*batch, *depth, panel, column) if loop.length > 1]
     copy = Formula(tuple(loops), (), terms, 3, Access(0, place)).with_merged_loops()
-    product_node = fused.origins[formula.reductions[0]]
-    assert product_node is not None
-    matrix = fused.inputs[source.buffer - 1]
-    origins = (product_node,) * len(terms)
-    packing = Fused(copy, packed, (matrix,), origins, (product_node,), Reason.PACKED)
 
     steps = tuple((lane if loop == column else loop, n) for loop, n in place.without(panel).steps)
-    from_panels = Access(len(fused.inputs) + 1, Index(steps), panels=(width, place.step(panel)))
-    new_terms = list(formula.terms)
-    new_terms[number] = Term("load", dtype, (), from_panels)
-    product = replace(formula, terms=tuple(new_terms))
-    return packing, replace(fused, formula=product, inputs=(*fused.inputs, packed))
+    from_panels = Access(0, Index(steps), panels=(width, place.step(panel)))
+    return _reading_a_copy(fused, number, copy, packed, from_panels, Reason.PACKED)
+
+
+def turn_left_operand(fused: Fused) -> tuple[Fused, Fused] | None:
+    """For `a.T @ b`: a kernel that stores the transpose, and the product that reads that.
+
+    Read in place, each term of a long sum would take a cache line of its own.
+    """
+    formula, loads = fused.formula, inner_loads(fused.formula)
+    if len(formula.reductions) != 1 or len(formula.reduced) != 1 or len(formula.loops) < 2:
+        return None
+    (depth,), (*outer, lane) = formula.reduced, formula.loops
+    lefts = [number for number in loads if lane not in formula.dependence[number]]
+    is_long = depth.length >= _FEWEST_TERMS_TO_TURN and lane.length >= _FEWEST_COLUMNS_TO_TURN
+    if depth == lane or len(loads) != 2 or len(lefts) != 1 or not is_long:
+        return None
+    source, dtype = loads[lefts[0]], formula.terms[lefts[0]].dtype
+    is_far = source.position.step(depth) * dtype.itemsize > _NEAR_ROW_BYTES
+    if source.row is not None or source.position.step(outer[-1]) != 1 or not is_far:
+        return None
+    loops = (*(loop for loop in outer if loop in source.position.loops), depth)
+    turned, place = Value(TensorType(dtype, tuple(x.length for x in loops))), row_major(loops)
+    read = Term("load", dtype, (), source._replace(buffer=1))
+    copy = Formula(loops, (), (read,), 0, Access(0, place))
+    return _reading_a_copy(fused, lefts[0], copy, turned, Access(0, place), Reason.TURNED)
+
+
+def _reading_a_copy(
+    fused: Fused, load: int, copy: Formula, target: Value, access: Access, reason: Reason
+) -> tuple[Fused, Fused]:
+    """A kernel that makes `target`, and the product with that `load` changed to read it."""
+    formula, terms = fused.formula, list(fused.formula.terms)
+    node, matrix = (
+        fused.origins[formula.reductions[0]],
+        fused.inputs[formula.loads[load].buffer - 1],
+    )
+    assert node is not None
+    copying = Fused(copy, target, (matrix,), (node,) * len(copy.terms), (node,), reason)
+    terms[load] = terms[load]._replace(detail=access._replace(buffer=len(fused.inputs) + 1))
+    product = replace(formula, terms=tuple(terms))
+    return copying, replace(fused, formula=product, inputs=(*fused.inputs, target))

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from knok_lab.compiler.binary import NativeBinary, RangeCheck
-from knok_lab.ir.arrays import aligned_copy
+from knok_lab.ir.arrays import aligned_copy, in_row_major_order
 from knok_lab.ir.nodes import Layout, flat
 from knok_lab.ir.types import Array
 from knok_lab.locks import lock_that_delays_fork, new_lock
@@ -20,6 +20,7 @@ from knok_lab.runtime.native.encoding import Encoding
 from knok_lab.runtime.native.loading import runtime
 from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
+from knok_lab.schedule.memory import Timeline
 from knok_lab.schedule.plan import Buffer, Launch, Schedule, Setup, symbol_of
 
 _LARGEST_FORGOTTEN = 2**24  # bytes that may stay reserved after their graph has gone
@@ -48,16 +49,22 @@ def _packed(
     """What a `Setup` step makes. A graph's sizes, and its variants, share one copy."""
     target, source = (binary.schedule.buffers[buffer].type for buffer in launch.buffers)
     weight = weights[launch.buffers[1]]
-    key = binary.codes[launch.kernel].binary, weight.ctypes.data, launch.starts
+    key = binary.codes[launch.kernel].binary, weight.ctypes.data, weight.strides, launch.starts
     if (known := _packed_weights.get(key)) is None:
         buffers = Buffer(source, "argument"), Buffer(target, "result")
         work = (binary.schedule.work[launch.kernel],)
         schedule = Schedule(buffers, (Launch(0, (1, 0), launch.starts),), work, (1,), (), 0)
         encoding = Encoding(schedule, [library.address(symbol_of(0))], {}, is_threaded=False)
         holdings = encoding.program(runtime().process, 1, None), encoding
-        panels = runtime().function(entry.call_for_array, holdings)(weight)
+        panels = runtime().function(entry.call_for_array, holdings)(in_row_major_order(weight))
         known = _packed_weights[key] = _PackedWeight(panels, weight)
     return known
+
+
+def _read_in_calls(schedule: Schedule) -> set[int]:
+    """The buffers that any step but a `Setup` touches."""
+    steps = [step for step in schedule.steps if not isinstance(step, Setup)]
+    return set(Timeline(steps).lifetimes)
 
 
 def _fail(checks: Mapping[int, RangeCheck], number: int) -> NoReturn:
@@ -81,11 +88,14 @@ class NativeExecutable:
             for step in schedule.steps
             if isinstance(step, Setup)
         }
+        # A transposed view that is only ever packed needs no lasting copy.
+        read = _read_in_calls(schedule)
+        weights = {n: in_row_major_order(x) if n in read else x for n, x in weights.items()}
         weights |= {buffer: weight.panels for buffer, weight in packed.items()}
         encoding = Encoding(schedule, kernels, weights, is_threaded=driver == "local-task")
         fail = partial(_fail, binary.checks)
         program = encoding.program(self._runtime.process, self._runtime.threads, fail)
-        self._holdings = program, encoding.tables, libraries, binary.weights, packed, fail
+        self._holdings = program, encoding.tables, libraries, weights, packed, fail
         self._update = self._runtime.function(entry.update, self._holdings)
         self._launches, self._step_count = encoding.launches, encoding.step_count
         self._chains = encoding.chains
