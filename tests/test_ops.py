@@ -125,7 +125,8 @@ def test_numpy_functions_trace_to_the_same_ir():
 
 def test_every_primitive_is_lowered():
     code = """
-from knok_lab.lowering import elements, rules
+from knok_lab.worker.emit import elements
+from knok_lab.worker.emit import rules
 print(*elements.element_rules("llvm-cpu"), *rules.TENSOR_RULES)"""
     lowered = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     handled_earlier = ["argmax", "argmin", "captured", "require_range"]

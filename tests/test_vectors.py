@@ -250,9 +250,9 @@ def test_transposed_weights_are_right_whether_they_are_packed_or_read_as_they_ar
 
     def function(m, x):
         turned = [m.asarray(w).T for w in (packed, added, both)]
-        return (x @ turned[0] + turned[1]) @ turned[2] / 99, turned[2] * x[0, 0]
+        return (x @ turned[0] + turned[1]) @ turned[2], turned[2] * x[0, 0]
 
-    graph = graph_for(lambda x: function(kl, x), x := normal(9, 200))
+    graph = graph_for(lambda x: function(kl, x), x := normal(9, 200) / 99)
     assert not any(w.flags.c_contiguous for w in program_of(graph).binary.weights)
     graph.compile().save(tmp_path / "a.knok")
     stored = kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x)

@@ -30,8 +30,8 @@ def no_values(*_, **__):
     return set()
 
 
-def lowering(name):
-    return importlib.import_module(f"knok_lab.lowering.{name}")
+def emit(name):
+    return importlib.import_module(f"knok_lab.worker.emit.{name}")
 
 
 def without_rule(name):
@@ -55,44 +55,44 @@ def irees_own(**ops):
         return lambda x, *others: x.apply(builder, *others)
 
     def element_rules(backend):
-        ours = lowering("elements").element_rules(backend)
+        ours = emit("elements").element_rules(backend)
         return ours | {primitive: apply(name) for primitive, name in ops.items()}
 
-    return {"lowering.module.element_rules": element_rules}
+    return {"worker.emit.module.element_rules": element_rules}
 
 
 def plain_conversion(widens):
     def convert(x, dtype=None):
-        arith, types = lowering("scalars").arith, importlib.import_module("knok_lab.ir.types")
+        arith, types = emit("scalars").arith, importlib.import_module("knok_lab.ir.types")
         return x.cast(arith.extf, types.f32) if widens else x.cast(arith.truncf, dtype)
 
     return convert
 
 
 def reduced_in_lanes(type, x, axes):
-    return lowering("rules").reduced_product(type, x, axes)
+    return emit("rules").reduced_product(type, x, axes)
 
 
 def product_in_a_loop(type, x, axes):
-    return lowering("rules").TENSOR_RULES["prod"](type, x, axes)
+    return emit("rules").TENSOR_RULES["prod"](type, x, axes)
 
 
 def tensor_rule(name, rule):
     def lookup(op):
-        return rule if op == name else lowering("rules").TENSOR_RULES[op]
+        return rule if op == name else emit("rules").TENSOR_RULES[op]
 
-    rules = mock.MagicMock(__contains__=lambda _, op: op in lowering("rules").TENSOR_RULES)
+    rules = mock.MagicMock(__contains__=lambda _, op: op in emit("rules").TENSOR_RULES)
     rules.__getitem__.side_effect = lookup
-    return {"lowering.module.TENSOR_RULES": rules}
+    return {"worker.emit.module.TENSOR_RULES": rules}
 
 
 def unfenced_in(rule):
-    """Takes the fences out of one function of `lowering/rules.py`."""
+    """Takes the fences out of one function of `worker/emit/rules.py`."""
 
     def fenced(x):
-        return x if sys._getframe(1).f_code.co_name == rule else lowering("tensors").fenced(x)
+        return x if sys._getframe(1).f_code.co_name == rule else emit("tensors").fenced(x)
 
-    return {"lowering.rules.fenced": fenced}
+    return {"worker.emit.rules.fenced": fenced}
 
 
 def untied_fills(name, reads, target):
@@ -139,12 +139,16 @@ WORKAROUNDS = {
     "long sums": (
         {
             "transforms.legalize.split_all_but_rows": nothing,
-            "lowering.rules.LONGEST_PLAIN_SUM": 2**62,
+            "worker.emit.rules.LONGEST_PLAIN_SUM": 2**62,
         },
         WRONG + "long_sums",
         (10**6 + 3, 3),
     ),
-    "long rows": ({"lowering.rules.LONGEST_PLAIN_SUM": 2**62}, WRONG + "long_sums", (3, 10**6 + 3)),
+    "long rows": (
+        {"worker.emit.rules.LONGEST_PLAIN_SUM": 2**62},
+        WRONG + "long_sums",
+        (3, 10**6 + 3),
+    ),
     "long products": (
         without_rule("split_long_products"),
         WRONG + "long_products_running_sums_and_scatters",
@@ -169,39 +173,42 @@ WORKAROUNDS = {
         "cpu",
     ),
     "range checks": (
-        {"lowering.module._Emitter._require_range": lambda self, node, x: x},
+        {"worker.emit.module._Emitter._require_range": lambda self, node, x: x},
         WRONG + "an_index_out_of_range_is_an_error_at_its_line",
         2**32,
     ),
     "bf16 by its bits": (
         {
-            "lowering.elements._to_f32": plain_conversion(widens=True),
-            "lowering.elements._to_half": plain_conversion(widens=False),
+            "worker.emit.elements._to_f32": plain_conversion(widens=True),
+            "worker.emit.elements._to_half": plain_conversion(widens=False),
         },
         WRONG + "rounding_to_bf16_is_kept",
     ),
     "rounded products": (
-        {"lowering.module._addends": no_values},
+        {"worker.emit.module._addends": no_values},
         WRONG + "a_product_is_rounded_before_it_is_subtracted",
     ),
     "updates of a copy": (
-        {"lowering.rules.own_copy": lambda x: x.value},
+        {"worker.emit.rules.own_copy": lambda x: x.value},
         "test_calls.test_updates_leave_arguments_and_weights_alone",
     ),
     "values read two ways": (
-        {"lowering.module.read_two_ways": no_values},
+        {"worker.emit.module.read_two_ways": no_values},
         WRONG + "fusion_keeps_values_whole",
         "outer difference",
         64,
     ),
     "strided slices": (
-        {"lowering.rules.fenced": same},
+        {"worker.emit.rules.fenced": same},
         WRONG + "fusion_keeps_values_whole",
         "gather from a stride",
         64,
     ),
     "strided insertions": (
-        {"lowering.rules.fenced": same, "lowering.failures.nested_insertions": no_values},
+        {
+            "worker.emit.rules.fenced": same,
+            "worker.workarounds.failures.nested_insertions": no_values,
+        },
         WRONG + "nested_insertions_keep_their_strides",
     ),
     "constant terms": (
@@ -214,31 +221,31 @@ WORKAROUNDS = {
         IMPORTED + "a_kernel_that_iree_cannot_generate_is_split",
     ),
     "packing apart": (
-        {"lowering.module.packed_apart": same},
+        {"worker.emit.module.packed_apart": same},
         "test_wrong_by_default.require_packed_attention",
         *(79, 4, "cpu:avx2"),
     ),
     "two outputs": (
-        {"lowering.failures.products_with_two_outputs": no_values},
+        {"worker.workarounds.failures.products_with_two_outputs": no_values},
         FORESEEN,
         "two outputs",
     ),
     "a residual": (
-        {"lowering.failures.products_that_meet_a_tensor": no_values},
+        {"worker.workarounds.failures.products_that_meet_a_tensor": no_values},
         FORESEEN,
         "a residual",
     ),
-    "large updates": ({"lowering.rules.fenced": same}, FORESEEN, "large updates"),
+    "large updates": ({"worker.emit.rules.fenced": same}, FORESEEN, "large updates"),
     "long chains": (
-        {"lowering.module.chain_ends": no_values},
+        {"worker.emit.module.chain_ends": no_values},
         WRONG + "a_long_chain_is_cut_into_kernels",
     ),
     "transposed products": (
-        {"lowering.module.transposed_products": no_values},
+        {"worker.emit.module.transposed_products": no_values},
         WRONG + "a_product_does_not_write_its_columns_as_rows",
     ),
     "a 16-bit rest": (
-        {"lowering.failures.slices_of_computed_terms": no_values},
+        {"worker.workarounds.failures.slices_of_computed_terms": no_values},
         FORESEEN,
         "a 16-bit rest",
     ),
@@ -247,7 +254,7 @@ WORKAROUNDS = {
     "windows": (unfenced_in("_covered"), APART, "windows"),
     "running totals": (unfenced_in("_cumsum"), APART, "running totals"),
     "borders of calls": (
-        {"lowering.control.fenced": same},
+        {"worker.emit.control.fenced": same},
         WRONG + "a_call_that_iree_inlines_keeps_its_result_whole",
     ),
     "no hoisted constants": (
@@ -258,50 +265,54 @@ WORKAROUNDS = {
         {"hardware.cuda.using": contextlib.nullcontext},
         "test_targets.test_a_thread_makes_cudas_context_its_own_for_a_call",
     ),
-    "nested pads": ({"lowering.failures.nested_insertions": no_values}, FORESEEN, "nested pads"),
+    "nested pads": (
+        {"worker.workarounds.failures.nested_insertions": no_values},
+        FORESEEN,
+        "nested pads",
+    ),
     "the stack": (
-        {"lowering.failures.terms_too_large_for_the_stack": no_values},
+        {"worker.workarounds.failures.terms_too_large_for_the_stack": no_values},
         FORESEEN,
         "long rows",
     ),
     "a wait in each step": (
-        {"lowering.control.settled": same},
+        {"worker.emit.control.settled": same},
         "test_control_flow.test_each_step_waits_for_the_one_before",
     ),
     "what a branch passes on": (
-        {"lowering.control.settled": same},
+        {"worker.emit.control.settled": same},
         "test_control_flow.test_a_branch_may_pass_on_a_tensor_that_is_also_a_result",
     ),
     "stacks updated in place": (
-        {"lowering.control.opaque": same},
+        {"worker.emit.control.opaque": same},
         "test_control_flow.test_a_step_does_not_copy_the_whole_stack",
     ),
     "joins after loops": (
-        {"lowering.control.placed_apart": same},
+        {"worker.emit.control.placed_apart": same},
         "test_control_flow.test_a_loops_result_can_be_joined_to_another_tensor",
     ),
     "NaN by its bits": (
         {
-            "lowering.elements._NAN_AWARE": {},
-            "lowering.scalars.Scalar.equals": lambda a, b: a._equals(b),
+            "worker.emit.elements._NAN_AWARE": {},
+            "worker.emit.scalars.Scalar.equals": lambda a, b: a._equals(b),
         },
         "test_targets.test_metal_finds_nan_by_its_bits",
     ),
     "own shaders": (
-        {"lowering.module._needs_own_shader": lambda node: False},
+        {"worker.emit.module._needs_own_shader": lambda node: False},
         WRONG + "threads_of_a_shader_do_not_race",
         "vulkan",
     ),
     "races found": (
         {
-            "lowering.module._SHADERS_OF_THEIR_OWN": (),
+            "worker.emit.module._SHADERS_OF_THEIR_OWN": (),
             "compiler.pipeline.require_no_races": nothing,
         },
         WRONG + "threads_do_not_race_in_the_gradient_of_a_pool",
         "vulkan",
     ),
     "products in the VM": (
-        {"lowering.module.reduced_product": product_in_a_loop},
+        {"worker.emit.module.reduced_product": product_in_a_loop},
         WRONG + "a_product_is_stored_beside_other_results",
         "vmvx",
     ),
@@ -311,7 +322,7 @@ WORKAROUNDS = {
         "vulkan",
     ),
     "hidden zeros": (
-        {"lowering.module.with_hidden_zero": same},
+        {"worker.emit.module.with_hidden_zero": same},
         WRONG + "float_arithmetic_is_not_simplified",
         "vulkan",
     ),
@@ -328,7 +339,7 @@ WORKAROUNDS = {
     "old x86": ({"compiler.pipeline.replace_library_calls": nothing}, FUNCTIONS, F64, "cpu:x86-64"),
     "locations in products": (
         {
-            "lowering.module.locate_implied_bodies": nothing,
+            "worker.emit.module.locate_implied_bodies": nothing,
             "compiler.pipeline.locate_implied_bodies": nothing,
         },
         "test_explorer.test_every_stage_links_each_op_to_the_one_that_made_it",
@@ -339,7 +350,7 @@ WORKAROUNDS = {
         "test_explorer.test_a_fused_loop_is_linked_to_all_of_its_ops",
     ),
     "a softmax's lines": (
-        {"lowering.module.subtracts_a_maximum": nothing},
+        {"worker.emit.module.subtracts_a_maximum": nothing},
         "test_profile.test_a_softmax_that_is_written_out_keeps_each_of_its_lines",
     ),
     "results of their own": (
@@ -347,7 +358,7 @@ WORKAROUNDS = {
         "test_calls.test_results_share_memory_with_nothing",
     ),
     "16-byte alignment": (
-        {"lowering.module.fit_to_arrays": nothing},
+        {"worker.emit.module.fit_to_arrays": nothing},
         "test_calls.test_arrays_on_any_16_byte_boundary",
     ),
     "lent arrays": (
@@ -368,44 +379,44 @@ WORKAROUNDS = {
         "test_plans.test_an_export_leaves_its_arguments_alone",
     ),
     "subnormals in functions": (
-        {"worker.cpu.emitter.cpu_rules": lambda _: lowering("elements").element_rules("llvm-cpu")},
+        {"worker.cpu.emitter.cpu_rules": lambda _: emit("elements").element_rules("llvm-cpu")},
         "test_native_calls.test_functions_take_and_give_subnormals",
         F32,
     ),
     "imported gathers": (
-        {"lowering.imported.reading.clamp_reads": nothing},
+        {"worker.imported.reading.clamp_reads": nothing},
         IMPORTED + "a_gather_clamps",
         "cpu",
     ),
     "imported scatters": (
-        {"lowering.imported.reading.drop_stray_updates": nothing},
+        {"worker.imported.reading.drop_stray_updates": nothing},
         IMPORTED + "a_scatter_drops_what_does_not_fit",
         "cpu",
     ),
     "imported functions": (
-        {"lowering.imported.safeguards.replace_scalar_ops": nothing},
+        {"worker.imported.safeguards.replace_scalar_ops": nothing},
         IMPORTED + "elementary_functions",
         "f32",
     ),
     "imported cosh": (
-        {"lowering.imported.reading.keep_chlo_whole": nothing},
+        {"worker.imported.reading.keep_chlo_whole": nothing},
         IMPORTED + "elementary_functions",
         "f32",
     ),
     "imported sums": (
-        {"lowering.imported.safeguards.keep_digits": nothing},
+        {"worker.imported.safeguards.keep_digits": nothing},
         IMPORTED + "long_and_16_bit_sums_keep_their_digits",
     ),
     "imported products": (
-        {"lowering.imported.safeguards._round_products": nothing},
+        {"worker.imported.safeguards._round_products": nothing},
         IMPORTED + "a_product_is_rounded_before_it_is_subtracted",
     ),
     "imported branches": (
-        {"lowering.imported.safeguards.settled": same},
+        {"worker.imported.safeguards.settled": same},
         IMPORTED + "branches_and_loops_may_pass_on_a_tensor_that_is_also_a_result",
     ),
     "imported fences": (
-        {"lowering.imported.safeguards.fence": nothing},
+        {"worker.imported.safeguards.fence": nothing},
         IMPORTED + "fusion_keeps_values_whole",
     ),
 }
@@ -415,7 +426,7 @@ WORKAROUNDS = {
 def switched_off(name, in_compiler):
     with contextlib.ExitStack() as patches:
         for target, replacement in WORKAROUNDS[name][0].items():
-            if target.startswith(("lowering.", "worker.", "compiler.pipeline.")) == in_compiler:
+            if target.startswith(("worker.", "compiler.pipeline.")) == in_compiler:
                 patches.enter_context(mock.patch(f"knok_lab.{target}", replacement))
         yield
 

@@ -50,7 +50,7 @@ class Launch:
     repeats: int
     is_certain: bool  # it is under no branch, so it runs `repeats` times in every call
     tiles: int  # in a chain of kernels that run tile by tile, or else 0
-    code: dict[str, Any]  # from `lowering/schedules.py`
+    code: dict[str, Any]  # from `worker/inspect/schedules.py`
 
     @property
     def symbol(self) -> str:
@@ -156,7 +156,7 @@ class Kernels:
         return Link(ops, frozenset(launch.number for launch in launches), bool(launches))
 
     def link(self, location: str, mark: int = 0, is_shared: bool = False) -> Link:
-        """For an op of a stage. The arguments are a place of `lowering/locations.py`."""
+        """For an op of a stage. The arguments are a place of `worker/inspect/locations.py`."""
         chains, marks = parse_location(location)
         if mark:
             own = self._by_mark.get(mark, [])

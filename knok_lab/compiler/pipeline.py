@@ -8,23 +8,23 @@ from iree.compiler import ir
 from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
-from knok_lab.lowering.dispatches import survey
-from knok_lab.lowering.editing import steps_in_loop_nests
-from knok_lab.lowering.imported.safeguards import safeguard
-from knok_lab.lowering.kernels import cpu_features, require_sound
-from knok_lab.lowering.locations import locate_fused_loops, locate_implied_bodies
-from knok_lab.lowering.module import build_module, fit_to_arrays
-from knok_lab.lowering.old_x86 import replace_library_calls
-from knok_lab.lowering.schedules import schedule
-from knok_lab.lowering.spirv import forbid_reordering, require_no_races
-from knok_lab.lowering.tiles import retile
-from knok_lab.lowering.vmvx import hide_operands
-from knok_lab.lowering.warps import keep_short_rows_in_one_warp
 from knok_lab.schedule.plan import PlannedFunction
 from knok_lab.worker.cpu.compiling import describe_processor
+from knok_lab.worker.emit.editing import steps_in_loop_nests
+from knok_lab.worker.emit.module import build_module, fit_to_arrays
 from knok_lab.worker.emit.plans import build_plan_module
 from knok_lab.worker.emit.products import plan_products
+from knok_lab.worker.imported.safeguards import safeguard
+from knok_lab.worker.inspect.dispatches import survey
+from knok_lab.worker.inspect.locations import locate_fused_loops, locate_implied_bodies
+from knok_lab.worker.inspect.schedules import schedule
 from knok_lab.worker.phases import new_session, run_phases
+from knok_lab.worker.workarounds.kernels import cpu_features, require_sound
+from knok_lab.worker.workarounds.old_x86 import replace_library_calls
+from knok_lab.worker.workarounds.spirv import forbid_reordering, require_no_races
+from knok_lab.worker.workarounds.tiles import retile
+from knok_lab.worker.workarounds.vmvx import hide_operands
+from knok_lab.worker.workarounds.warps import keep_short_rows_in_one_warp
 
 
 class Pipeline:

@@ -42,7 +42,7 @@ class Compilation:
     """What it took to compile a program, and what was learnt about its kernels."""
 
     unfused: tuple[int, ...]  # the numbers of the nodes that had to be kept from fusing
-    report: dict[str, Any]  # from `lowering/dispatches.py` and `lowering/schedules.py`
+    report: dict[str, Any]  # from `worker/inspect/dispatches.py` and `worker/inspect/schedules.py`
     seconds: float
     was_cached: bool
 
@@ -51,7 +51,6 @@ class Compilation:
 def _sources_digest() -> str:
     package = Path(__file__).parent.parent
     parts = (
-        "lowering/**/*.py",
         "schedule/*.py",
         "worker/**/*.py",
         "compiler/*.py",
@@ -261,7 +260,7 @@ class Program:
         ]
 
     def code_lines(self) -> list[tuple[str, str, str]]:
-        """The kernels' code for the target, as in `lowering/listing.py`."""
+        """The kernels' code for the target, as in `worker/inspect/listing.py`."""
         if self.edited and position(self.edited.stage) > position("executable-targets"):
             raise OptionError(f"at {self.edited.stage} the kernels are already machine code")
         suffix = self.target.kind.code_suffix

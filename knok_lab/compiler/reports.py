@@ -1,4 +1,4 @@
-"""Describes a plan's kernels and buffers, as `lowering/` describes those that IREE formed."""
+"""Describes a plan's kernels and buffers, as `worker/inspect/` describes IREE's."""
 
 import math
 from typing import Any

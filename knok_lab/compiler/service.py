@@ -21,18 +21,18 @@ from knok_lab.compiler.stages import CONFIGURED, STAGES, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
-from knok_lab.lowering.dataflow import dataflow
-from knok_lab.lowering.imported.reading import list_functions as list_functions
-from knok_lab.lowering.imported.reading import read_function as read_function
-from knok_lab.lowering.listing import cpu_lines, gpu_lines
-from knok_lab.lowering.locations import line_places, simplify_for_llvm
-from knok_lab.lowering.standalone import standalone_text as standalone_text
-from knok_lab.lowering.walking import inside
 from knok_lab.schedule.plan import PlannedFunction
 from knok_lab.worker.cpu.compiling import compile_kernel as compile_kernel
 from knok_lab.worker.cpu.compiling import describe_processor as describe_processor
 from knok_lab.worker.cpu.compiling import list_kernel as list_kernel
 from knok_lab.worker.cpu.compiling import warm_up as warm_up
+from knok_lab.worker.emit.standalone import standalone_text as standalone_text
+from knok_lab.worker.imported.reading import list_functions as list_functions
+from knok_lab.worker.imported.reading import read_function as read_function
+from knok_lab.worker.inspect.dataflow import dataflow
+from knok_lab.worker.inspect.listing import cpu_lines, gpu_lines
+from knok_lab.worker.inspect.locations import line_places, simplify_for_llvm
+from knok_lab.worker.inspect.walking import inside
 from knok_lab.worker.phases import serialized
 
 Source = Function | PlannedFunction | StageText

@@ -113,7 +113,7 @@ def _is_transposed(x: Tensor) -> bool:
 def split_long_reductions(x: Tensor) -> Tensor | None:
     """Reduce blocks, then their results. Threads share the work, and sums keep their digits."""
     if x.op not in _COMBINERS or (x.op == "prod" and x.dtype.kind == "float"):
-        return None  # see `_product` in `lowering/rules.py`
+        return None  # see `_product` in `worker/emit/rules.py`
     (terms,), axes = x.operands, x.attributes["axes"]
     if math.prod(terms.shape[axis] for axis in axes) <= LONGEST_PLAIN_SUM:
         return None

@@ -31,7 +31,7 @@ class Picture:
 
 
 def dataflow_picture(dataflow: Mapping[str, Any], link: Callable[..., Link]) -> Picture:
-    """From the walk of a module in `lowering/dataflow.py`."""
+    """From the walk of a module in `worker/inspect/dataflow.py`."""
     picture = Picture(edges=[(source, goal) for source, goal in dataflow["edges"]])
 
     def convert(item: Mapping[str, Any]) -> Box | Cluster:

@@ -4,12 +4,12 @@ from typing import Any
 
 from iree.compiler.dialects import arith
 
-from knok_lab.lowering.scalars import Scalar
 from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.memory import CACHE_LINE
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.emitter import Emitter, Point, Position
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit.scalars import Scalar
 
 _MOST_UNROLLED_STEPS = 3
 _LONGEST_UNROLLED_EPILOGUE = 8  # instructions

@@ -9,14 +9,14 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import llvm
 
-from knok_lab.lowering.kernels import cpu_features
-from knok_lab.lowering.listing import Line, cpu_lines
-from knok_lab.lowering.walking import within
 from knok_lab.machine_code import Code, Processor, to_assembly, to_code
 from knok_lab.schedule.plan import Kernel, symbol_of
 from knok_lab.worker.cpu.literals import with_old_floats
 from knok_lab.worker.emit.kernels import add_kernel
+from knok_lab.worker.inspect.listing import Line, cpu_lines
+from knok_lab.worker.inspect.walking import within
 from knok_lab.worker.phases import new_session, run_phases
+from knok_lab.worker.workarounds.kernels import cpu_features
 
 _PROBE = "hal.executable.source public @probe { builtin.module {} }"
 _METADATA = re.compile(r",? ![a-z][\w.]* !\d+|^!.*\n", re.MULTILINE)

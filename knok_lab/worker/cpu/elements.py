@@ -1,10 +1,10 @@
 """Kernels without a reduction."""
 
-from knok_lab.lowering.scalars import Scalar
 from knok_lab.schedule.tiles import is_scattered
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.emitter import Emitter, Point
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit.scalars import Scalar
 
 
 def write_elements(emitter: Emitter) -> None:

@@ -12,12 +12,12 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, scf
 
 from knok_lab.ir.types import DType, boolean, f32, i32, i64, u16
-from knok_lab.lowering.scalars import Scalar, fma, literal, rounded_product, select
 from knok_lab.schedule.formulas import REDUCTIONS, Access, Term, starting_value
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.plan import Kernel
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.functions import cpu_rules, exp_of_nonpositive
+from knok_lab.worker.emit.scalars import Scalar, fma, literal, rounded_product, select
 
 # Where a loop stands: an index value or None, and a constant to add to it.
 Position = tuple[Any, int]

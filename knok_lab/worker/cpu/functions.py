@@ -8,9 +8,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, llvm, scf, vector
 
 from knok_lab.ir.types import boolean, f32, i16, i32
-from knok_lab.lowering.elements import Rules, element_rules
-from knok_lab.lowering.scalars import Scalar, element_type, fma, in_lanes, polynomial, select
 from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
+from knok_lab.worker.emit.elements import Rules, element_rules
+from knok_lab.worker.emit.scalars import Scalar, element_type, fma, in_lanes, polynomial, select
 
 # Of exp(r), fitted at Chebyshev's points for |r| ≤ ln(2) / 2.
 _COEFFICIENTS = (1.0, 1.0, 0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508)

@@ -11,7 +11,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, memref, vector
 
 from knok_lab.ir.types import DType, boolean, u8, u16
-from knok_lab.lowering.scalars import Scalar, element_type, in_lanes, joined, literal
+from knok_lab.worker.emit.scalars import Scalar, element_type, in_lanes, joined, literal
 
 LONGEST_SKIP = 2  # elements this far apart are loaded with those between them
 

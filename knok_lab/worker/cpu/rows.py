@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from knok_lab.lowering.scalars import Scalar
 from knok_lab.schedule.formulas import REDUCTIONS, Formula, instructions
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.emitter import Emitter, Point, Position
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit.scalars import Scalar
 
 _CHEAPEST_KEPT = 10  # instructions
 _SCRATCH_BYTES = 24_576  # IREE allows a kernel 32 KiB of stack

@@ -1,1 +1,1 @@
-"""From a plan to MLIR modules."""
+"""From the IR, and from a plan, to MLIR modules, through the Python bindings."""

@@ -6,15 +6,15 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import func, hal, memref
 
-from knok_lab.lowering.editing import replace_op
-from knok_lab.lowering.old_x86 import replace_library_calls
-from knok_lab.lowering.walking import within
 from knok_lab.schedule.plan import Kernel
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.blocks import write_blocks
 from knok_lab.worker.cpu.elements import write_elements, write_transposed
 from knok_lab.worker.cpu.emitter import Emitter
 from knok_lab.worker.cpu.rows import write_rows
+from knok_lab.worker.emit.editing import replace_op
+from knok_lab.worker.inspect.walking import within
+from knok_lab.worker.workarounds.old_x86 import replace_library_calls
 
 _WRITERS = {
     "elements": write_elements,

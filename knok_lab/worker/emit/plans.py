@@ -14,10 +14,6 @@ from iree.compiler.dialects import arith, flow, func, scf
 
 from knok_lab.ir.options import Options
 from knok_lab.ir.types import TensorType, i32
-from knok_lab.lowering import control
-from knok_lab.lowering.module import NO_FAULT, fit_to_arrays
-from knok_lab.lowering.scalars import literal
-from knok_lab.lowering.tensors import opaque, tensor_type
 from knok_lab.schedule.kernels import copying_kernel
 from knok_lab.schedule.plan import (
     Branch,
@@ -35,7 +31,11 @@ from knok_lab.schedule.plan import (
     symbol_of,
     walk,
 )
+from knok_lab.worker.emit import control
 from knok_lab.worker.emit.kernels import add_kernel
+from knok_lab.worker.emit.module import NO_FAULT, fit_to_arrays
+from knok_lab.worker.emit.scalars import literal
+from knok_lab.worker.emit.tensors import opaque, tensor_type
 
 _STATUS = -1  # in place of a buffer's number: the first range check that failed
 
@@ -236,7 +236,7 @@ class _Host:
         self.tensors = before | dict(zip(carried, op.results, strict=True))
 
     def define(self, name: str) -> None:
-        """With the signature that `lowering/module.py` gives the same graph."""
+        """With the signature that `worker/emit/module.py` gives the same graph."""
         schedule = self.plan.schedule
         arguments = [n for n, buffer in enumerate(self.buffers) if buffer.role == "argument"]
         arguments = list(filter(self._is_filled, arguments))

@@ -12,12 +12,12 @@ from iree.compiler.dialects import flow
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import TensorType, f32, f64
-from knok_lab.lowering.editing import as_lowered, replace_op
-from knok_lab.lowering.tensors import fenced
-from knok_lab.lowering.walking import within
 from knok_lab.schedule.planner import make_plan
 from knok_lab.schedule.tiles import Registers
+from knok_lab.worker.emit.editing import as_lowered, replace_op
 from knok_lab.worker.emit.kernels import add_kernel
+from knok_lab.worker.emit.tensors import fenced
+from knok_lab.worker.inspect.walking import within
 
 _PRODUCT, _CONVOLUTION = "linalg.batch_matmul", "linalg.conv_2d_nhwc_hwcf"
 _FIRST_NUMBER = 100_000  # past those of the kernels that IREE forms

@@ -11,13 +11,13 @@ from iree.compiler.dialects import arith
 
 from knok_lab.ir.options import Options
 from knok_lab.ir.types import DType, bf16, f64
-from knok_lab.lowering import precise
-from knok_lab.lowering.editing import ScalarRule, replace_op
-from knok_lab.lowering.elements import convert, element_rules
-from knok_lab.lowering.scalars import Scalar, fma, select
-from knok_lab.lowering.walking import within
 from knok_lab.primitives import formulas
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
+from knok_lab.worker.emit import precise
+from knok_lab.worker.emit.editing import ScalarRule, replace_op
+from knok_lab.worker.emit.elements import convert, element_rules
+from knok_lab.worker.emit.scalars import Scalar, fma, select
+from knok_lab.worker.inspect.walking import within
 
 _FRACTION_DEPTH = 14  # enough for f64 from 6 on
 

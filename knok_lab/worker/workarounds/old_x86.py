@@ -11,9 +11,9 @@ from typing import Any
 from iree.compiler.dialects import arith
 
 from knok_lab.ir.types import DType, f16, f32, f64, i16, i32
-from knok_lab.lowering.editing import ScalarRule, replace_scalar_ops
-from knok_lab.lowering.precise import exact_sum
-from knok_lab.lowering.scalars import Scalar, select
+from knok_lab.worker.emit.editing import ScalarRule, replace_scalar_ops
+from knok_lab.worker.emit.precise import exact_sum
+from knok_lab.worker.emit.scalars import Scalar, select
 
 _EXPONENT_GAP = (127 - 15) << 23  # between the biases of f32 and f16, among the bits of an f32
 

@@ -7,9 +7,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import iree_tensor_ext
 
 from knok_lab.ir.types import DTYPES, DType, TensorType, boolean
-from knok_lab.lowering.scalars import Scalar
-from knok_lab.lowering.tensors import Lowered
-from knok_lab.lowering.walking import within
+from knok_lab.worker.emit.scalars import Scalar
+from knok_lab.worker.emit.tensors import Lowered
+from knok_lab.worker.inspect.walking import within
 
 # It takes the result's element type and the operands, and gives None to leave the op as it is.
 ScalarRule = Callable[..., Scalar | None]

@@ -9,7 +9,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.walking import inside, within
+from knok_lab.worker.inspect.walking import inside, within
 
 # An op's location, the kernel that it lies in or 0, and whether other kernels may share that code.
 Place = tuple[str, int, bool]

@@ -10,9 +10,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.kernels import kernels
-from knok_lab.lowering.schedules import loop_nest, tile_levels
-from knok_lab.lowering.walking import inside
+from knok_lab.worker.inspect.schedules import loop_nest, tile_levels
+from knok_lab.worker.inspect.walking import inside
+from knok_lab.worker.workarounds.kernels import kernels
 
 _ATTRIBUTE = "lowering_config"
 _PARALLEL, _SUMMED, _SHARED = "vector_common_parallel", "vector_reduction", "distribution"

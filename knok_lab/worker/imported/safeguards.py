@@ -1,4 +1,4 @@
-"""Gives imported linalg what `lowering/module.py` gives a traced graph as it builds it."""
+"""Gives imported linalg what `worker/emit/module.py` gives a traced graph as it builds it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,8 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.options import Options
-from knok_lab.lowering.control import settled
-from knok_lab.lowering.editing import (
+from knok_lab.worker.emit.control import settled
+from knok_lab.worker.emit.editing import (
     as_lowered,
     dtype_of,
     fence,
@@ -17,13 +17,19 @@ from knok_lab.lowering.editing import (
     replace_scalar_ops,
     steps_in_loop_nests,
 )
-from knok_lab.lowering.fences import Axes, Step, scrambled, sources_read_two_ways, through_reshape
-from knok_lab.lowering.imported.functions import scalar_rules
-from knok_lab.lowering.imported.sums import keep_digits, widen_running_sum
-from knok_lab.lowering.locations import node_of
-from knok_lab.lowering.scalars import Scalar, rounded_product
-from knok_lab.lowering.schedules import loop_nest
-from knok_lab.lowering.walking import inside, within
+from knok_lab.worker.emit.scalars import Scalar, rounded_product
+from knok_lab.worker.imported.functions import scalar_rules
+from knok_lab.worker.imported.sums import keep_digits, widen_running_sum
+from knok_lab.worker.inspect.locations import node_of
+from knok_lab.worker.inspect.schedules import loop_nest
+from knok_lab.worker.inspect.walking import inside, within
+from knok_lab.worker.workarounds.fences import (
+    Axes,
+    Step,
+    scrambled,
+    sources_read_two_ways,
+    through_reshape,
+)
 
 UNGUARDED = "knok.unguarded"  # marks a module that has not been through `safeguard`
 

@@ -17,7 +17,14 @@ from iree.compiler.dialects import arith, tensor
 from numpy.polynomial import chebyshev
 
 from knok_lab.ir.types import f64
-from knok_lab.lowering.scalars import Scalar, fma, lane_by_lane, polynomial, rounded_product, select
+from knok_lab.worker.emit.scalars import (
+    Scalar,
+    fma,
+    lane_by_lane,
+    polynomial,
+    rounded_product,
+    select,
+)
 
 Pair = tuple[Scalar, Scalar]
 Unary = Callable[[Scalar], Scalar]

@@ -11,7 +11,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, flow, func, hal, scf, tensor
 
 from knok_lab.ir.types import TensorType
-from knok_lab.lowering.tensors import Lowered, fenced, opaque, tensor_type
+from knok_lab.worker.emit.tensors import Lowered, fenced, opaque, tensor_type
 
 Body = Callable[[list[Lowered]], list[Lowered]]
 

@@ -10,9 +10,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, math, scf
 
 from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32, u16, u64
-from knok_lab.lowering import portable, precise
-from knok_lab.lowering.scalars import Scalar, fma, lane_by_lane, select
 from knok_lab.primitives.elementwise import truncation_type
+from knok_lab.worker.emit import portable, precise
+from knok_lab.worker.emit.scalars import Scalar, fma, lane_by_lane, select
 
 Binary = Callable[[Scalar, Scalar], Scalar]
 Rules = dict[str, Callable[..., Scalar]]

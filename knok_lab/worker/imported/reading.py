@@ -9,12 +9,12 @@ from iree.compiler import ir
 from iree.compiler.dialects import tensor
 from iree.compiler.passmanager import PassManager
 
-from knok_lab.lowering.imported.functions import keep_chlo_whole
-from knok_lab.lowering.imported.indices import clamp_reads, drop_stray_updates
-from knok_lab.lowering.imported.safeguards import UNGUARDED
-from knok_lab.lowering.locations import node_of
-from knok_lab.lowering.schedules import loop_nest
-from knok_lab.lowering.walking import inside, symbol, within
+from knok_lab.worker.imported.functions import keep_chlo_whole
+from knok_lab.worker.imported.indices import clamp_reads, drop_stray_updates
+from knok_lab.worker.imported.safeguards import UNGUARDED
+from knok_lab.worker.inspect.locations import node_of
+from knok_lab.worker.inspect.schedules import loop_nest
+from knok_lab.worker.inspect.walking import inside, symbol, within
 
 _INPUT_PIPELINES = {"stablehlo": "stablehlo", "chlo": "stablehlo", "tosa": "tosa"}
 _SETTLING = "canonicalize,resolve-ranked-shaped-type-result-dims,canonicalize"

@@ -8,10 +8,10 @@ from typing import Any
 
 from iree.compiler.dialects import linalg
 
-from knok_lab.lowering.dispatches import constant, traffic, work
-from knok_lab.lowering.kernels import kernels
-from knok_lab.lowering.locations import kernel_of
-from knok_lab.lowering.walking import inside, symbol, within
+from knok_lab.worker.inspect.dispatches import constant, traffic, work
+from knok_lab.worker.inspect.locations import kernel_of
+from knok_lab.worker.inspect.walking import inside, symbol, within
+from knok_lab.worker.workarounds.kernels import kernels
 
 _WORKGROUP_LEVELS = ("distribution", "workgroup")
 _UNNAMED_LEVELS = ("workgroup", "thread", "reduction", "window")

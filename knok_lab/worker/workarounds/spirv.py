@@ -5,11 +5,11 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.errors import IreeFailure
-from knok_lab.lowering.kernels import kernels
-from knok_lab.lowering.scalars import Scalar, literal
-from knok_lab.lowering.schedules import loop_nest
-from knok_lab.lowering.tensors import Lowered, each, opaque
-from knok_lab.lowering.walking import inside, within
+from knok_lab.worker.emit.scalars import Scalar, literal
+from knok_lab.worker.emit.tensors import Lowered, each, opaque
+from knok_lab.worker.inspect.schedules import loop_nest
+from knok_lab.worker.inspect.walking import inside, within
+from knok_lab.worker.workarounds.kernels import kernels
 
 _ARITHMETIC = ("spirv.FAdd", "spirv.FSub", "spirv.FMul", "spirv.FDiv", "spirv.GL.Fma")
 

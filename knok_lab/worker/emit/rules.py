@@ -11,8 +11,9 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, linalg, scf, tensor
 
 from knok_lab.ir.types import Shape, TensorType, boolean, f32, f64
-from knok_lab.lowering.scalars import Scalar, element_type, literal
-from knok_lab.lowering.tensors import (
+from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
+from knok_lab.worker.emit.scalars import Scalar, element_type, literal
+from knok_lab.worker.emit.tensors import (
     Lowered,
     each,
     empty,
@@ -28,7 +29,6 @@ from knok_lab.lowering.tensors import (
     tensor_type,
     with_standard_body,
 )
-from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
 
 _FEWEST_SHARING_ROWS = 16
 

@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 
 from knok_lab.ir.errors import IreeFailure
-from knok_lab.lowering.walking import inside
+from knok_lab.worker.inspect.walking import inside
 
 
 def kernels(op: Any) -> Iterator[Any]:

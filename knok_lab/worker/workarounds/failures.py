@@ -8,8 +8,8 @@ import math
 from collections import Counter
 
 from knok_lab.ir.nodes import Function, Node, Value
-from knok_lab.lowering.fences import maker_behind
 from knok_lab.primitives import PRIMITIVES
+from knok_lab.worker.workarounds.fences import maker_behind
 
 _STACK_BYTES = 32_768  # what IREE allows a CPU kernel
 _ROWS_IN_A_TILE, _COLUMNS_IN_A_TILE = 8, 64  # at most, as IREE tiles a reduction

@@ -9,8 +9,8 @@ import math
 from iree.compiler.dialects import arith
 
 from knok_lab.ir.types import f32, i32, i64
-from knok_lab.lowering import precise
-from knok_lab.lowering.scalars import Scalar, polynomial, select
+from knok_lab.worker.emit import precise
+from knok_lab.worker.emit.scalars import Scalar, polynomial, select
 
 _LN2 = math.log(2)
 _WORD = 2**32 - 1

@@ -7,8 +7,8 @@ import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import arith, tensor
 
-from knok_lab.lowering.editing import steps_in_loop_nests
-from knok_lab.lowering.walking import within
+from knok_lab.worker.emit.editing import steps_in_loop_nests
+from knok_lab.worker.inspect.walking import within
 
 
 def clamp_reads(module: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.locations import kernel_of, mark_kernel, node_of
-from knok_lab.lowering.walking import inside, within
+from knok_lab.worker.inspect.locations import kernel_of, mark_kernel, node_of
+from knok_lab.worker.inspect.walking import inside, within
 
 _DISPATCHES = ("flow.dispatch.workgroups", "flow.tensor.encode")
 _OUR_DISPATCH = "flow.dispatch"

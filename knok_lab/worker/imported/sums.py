@@ -7,15 +7,15 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from knok_lab.ir.types import DType, TensorType, f32, f64
-from knok_lab.lowering.editing import as_lowered, replace_op
-from knok_lab.lowering.elements import convert
-from knok_lab.lowering.rules import TENSOR_RULES
-from knok_lab.lowering.scalars import Scalar
-from knok_lab.lowering.schedules import loop_nest
-from knok_lab.lowering.tensors import Lowered, each
-from knok_lab.lowering.walking import inside
 from knok_lab.primitives.linear import LONGEST_PLAIN_PRODUCT
 from knok_lab.primitives.reductions import LONGEST_PLAIN_SUM
+from knok_lab.worker.emit.editing import as_lowered, replace_op
+from knok_lab.worker.emit.elements import convert
+from knok_lab.worker.emit.rules import TENSOR_RULES
+from knok_lab.worker.emit.scalars import Scalar
+from knok_lab.worker.emit.tensors import Lowered, each
+from knok_lab.worker.inspect.schedules import loop_nest
+from knok_lab.worker.inspect.walking import inside
 
 
 def _converted(x: Lowered, dtype: DType) -> Lowered:

@@ -8,7 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, iree_tensor_ext, linalg, tensor, util
 
 from knok_lab.ir.types import Shape, TensorType, boolean, i64
-from knok_lab.lowering.scalars import Scalar, element_type, literal, select
+from knok_lab.worker.emit.scalars import Scalar, element_type, literal, select
 
 
 def tensor_type(type: TensorType) -> Any:

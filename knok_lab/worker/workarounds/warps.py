@@ -11,7 +11,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.walking import within
+from knok_lab.worker.inspect.walking import within
 
 _SIZES = re.compile(r"(\w+) = \[?(\[[\d, ]*\])")  # of a basis, the first of its two lists
 

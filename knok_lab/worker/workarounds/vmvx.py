@@ -9,7 +9,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith
 
-from knok_lab.lowering.editing import steps_in_loop_nests
+from knok_lab.worker.emit.editing import steps_in_loop_nests
 
 # For each op, the makers of an operand that let the VM simplify it. A constant always does.
 _UNDONE = {

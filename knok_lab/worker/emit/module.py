@@ -16,20 +16,21 @@ from knok_lab.ir.nodes import Function, Node, Value, scan_parts
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import UniqueNames
 from knok_lab.ir.types import TensorType, i32
-from knok_lab.lowering import control, failures
-from knok_lab.lowering.elements import element_rules
-from knok_lab.lowering.fences import (
+from knok_lab.primitives import PRIMITIVES
+from knok_lab.worker.emit import control
+from knok_lab.worker.emit.elements import element_rules
+from knok_lab.worker.emit.rules import TENSOR_RULES, reduced_product
+from knok_lab.worker.emit.scalars import Scalar, rounded_product, select
+from knok_lab.worker.emit.tensors import Lowered, each, fenced, generic, own_copy, packed_apart
+from knok_lab.worker.inspect.locations import locate_implied_bodies
+from knok_lab.worker.workarounds import failures
+from knok_lab.worker.workarounds.fences import (
     chain_ends,
     read_two_ways,
     subtracts_a_maximum,
     transposed_products,
 )
-from knok_lab.lowering.locations import locate_implied_bodies
-from knok_lab.lowering.rules import TENSOR_RULES, reduced_product
-from knok_lab.lowering.scalars import Scalar, rounded_product, select
-from knok_lab.lowering.spirv import with_hidden_zero
-from knok_lab.lowering.tensors import Lowered, each, fenced, generic, own_copy, packed_apart
-from knok_lab.primitives import PRIMITIVES
+from knok_lab.worker.workarounds.spirv import with_hidden_zero
 
 _STATUS = TensorType(i32, ())
 NO_FAULT = i32.limits[1]

@@ -5,8 +5,8 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.lowering.locations import NOWHERE, Place, place_of
-from knok_lab.lowering.walking import inside, symbol
+from knok_lab.worker.inspect.locations import NOWHERE, Place, place_of
+from knok_lab.worker.inspect.walking import inside, symbol
 
 MOST_OPS = 400
 

@@ -8,8 +8,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith
 
 from knok_lab.ir.types import Array
-from knok_lab.lowering.imported.reading import entry_of, retype
-from knok_lab.lowering.walking import within
+from knok_lab.worker.imported.reading import entry_of, retype
+from knok_lab.worker.inspect.walking import within
 
 _FENCES = ("util.optimization_barrier", "iree_tensor_ext.compute_barrier.start")
 _WAITS = ("hal.tensor.export", "hal.tensor.import")

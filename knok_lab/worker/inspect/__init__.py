@@ -1,0 +1,1 @@
+"""Reads IREE's stages and listings into plain data."""
