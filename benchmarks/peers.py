@@ -10,7 +10,7 @@ import numpy as np
 from workloads import all_cases
 
 
-def _each(results, convert):
+def each_result(results, convert):
     return tuple(map(convert, results)) if isinstance(results, tuple) else convert(results)
 
 
@@ -54,7 +54,7 @@ def with_numpy(number, seed=0):
     )
     case = all_cases(seed)[number]
     inputs = case.inputs()
-    return lambda: _each(case.function(ops, *inputs), np.ascontiguousarray)
+    return lambda: each_result(case.function(ops, *inputs), np.ascontiguousarray)
 
 
 def with_jax(number, seed=0, platform="cpu"):
@@ -85,7 +85,7 @@ def with_jax(number, seed=0, platform="cpu"):
         attention=lambda q, k, v: jax.nn.softmax(q @ k.mT * q.shape[-1] ** -0.5) @ v,
     )
     jitted, inputs = jax.jit(lambda *xs: case.function(ops, *xs)), case.inputs()
-    return lambda: _each(jitted(*inputs), np.asarray)
+    return lambda: each_result(jitted(*inputs), np.asarray)
 
 
 def with_torch(number, seed=0, platform="cpu", *, compiles=False):
@@ -113,16 +113,16 @@ def with_torch(number, seed=0, platform="cpu", *, compiles=False):
     inputs = case.inputs()
 
     def function(*tensors):
-        return _each(case.function(ops, *tensors), torch.Tensor.contiguous)
+        return each_result(case.function(ops, *tensors), torch.Tensor.contiguous)
 
     if compiles:
         torch.compiler.reset()
         function = torch.compile(function, dynamic=False)
     if platform == "gpu":
-        return lambda: _each(
+        return lambda: each_result(
             function(*(torch.from_numpy(x).cuda() for x in inputs)), lambda y: y.cpu().numpy()
         )
-    return lambda: _each(function(*map(torch.from_numpy, inputs)), torch.Tensor.numpy)
+    return lambda: each_result(function(*map(torch.from_numpy, inputs)), torch.Tensor.numpy)
 
 
 def with_torch_compile(number, seed=0):

@@ -11,7 +11,9 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
+from peers import each_result
 from rounds import Contenders
+from workloads import graph_of
 
 
 class Ids(NamedTuple):
@@ -19,6 +21,13 @@ class Ids(NamedTuple):
 
     count: int
     limit: int
+
+
+class Bytes(NamedTuple):
+    """In place of a shape: a matrix of `i8`."""
+
+    rows: int
+    columns: int
 
 
 class Program(NamedTuple):
@@ -66,6 +75,25 @@ def _lstm(m, xs, w, u, start):
         return (show * m.tanh(cell), cell), None
 
     return m.scan(step, (start, start), xs)[0][0]
+
+
+def _transformer_step(m, x, targets, *weights):
+    """SGD on one block. It gives the new weights."""
+
+    def loss(weights):
+        (*projections, out, up, down), (batch, tokens, width) = weights, x.shape
+        h, scale = m.layer_norm(x), width**-0.5
+        heads = ((h @ w * scale).reshape(batch, tokens, -1, 32).swapaxes(1, 2) for w in projections)
+        y = x + m.causal_attention(*heads).swapaxes(1, 2).reshape(x.shape) @ out * scale
+        y = y + m.relu(m.layer_norm(y) @ up * scale) @ down * scale
+        return ((y - targets) ** 2).mean()
+
+    return tuple(w - 0.1 * g for w, g in zip(weights, m.grad(loss)(weights), strict=True))
+
+
+def _block_shapes(batch, tokens, width):
+    weights = [(width, width)] * 4 + [(width, 4 * width), (4 * width, width)]
+    return [(batch, tokens, width)] * 2 + weights
 
 
 def _one(*sizes):
@@ -141,18 +169,27 @@ PROGRAMS = {
         (4, 100, 32),
         (8, 2048, 64),
     ),
+    "transformer's training step": Program(
+        _transformer_step, _block_shapes, (4, 32, 64), (8, 128, 256)
+    ),
+    "i8 product": Program(
+        lambda m, a, b: m.wide_product(a, b), lambda n: [Bytes(n, n)] * 2, (96,), (1024,)
+    ),
 }
 _SAME_EVERYWHERE = "sin", "cos", "sqrt", "tanh", "concatenate", "zeros_like"
 
 
 def _inputs(name, sizes):
     generator = np.random.default_rng(0)
-    return [
-        generator.integers(0, shape.limit, shape.count)
-        if isinstance(shape, Ids)
-        else generator.standard_normal(shape, np.float32)
-        for shape in PROGRAMS[name].shapes(*sizes)
-    ]
+
+    def drawn(shape):
+        if isinstance(shape, Ids):
+            return generator.integers(0, shape.limit, shape.count)
+        if isinstance(shape, Bytes):
+            return generator.integers(-128, 128, shape, np.int8)
+        return generator.standard_normal(shape, np.float32)
+
+    return list(map(drawn, PROGRAMS[name].shapes(*sizes)))
 
 
 def _ops(library, **others):
@@ -160,8 +197,6 @@ def _ops(library, **others):
 
 
 def with_knok_lab(name, sizes):
-    from workloads import graph_of
-
     import knok_lab as kl
 
     ops = _ops(
@@ -173,6 +208,10 @@ def with_knok_lab(name, sizes):
         add_rows=kl.index_add,
         conv=lambda x, w, stride, groups: kl.conv2d(x, w, stride, len(w) // 2, groups=groups),
         causal_attention=partial(kl.attention, causal=True),
+        relu=kl.relu,
+        layer_norm=kl.layer_norm,
+        grad=kl.grad,
+        wide_product=partial(kl.matmul, dtype=kl.i32),
     )
     inputs = _inputs(name, sizes)
     return partial(graph_of(partial(PROGRAMS[name].function, ops), inputs), *inputs)
@@ -198,9 +237,13 @@ def with_jax(name, sizes):
         add_rows=lambda table, ids, rows: table.at[ids].add(rows),
         conv=conv,
         causal_attention=causal_attention,
+        relu=jax.nn.relu,
+        layer_norm=jax.nn.standardize,
+        grad=jax.grad,
+        wide_product=partial(jax.numpy.matmul, preferred_element_type=np.int32),
     )
     jitted, inputs = jax.jit(partial(PROGRAMS[name].function, ops)), _inputs(name, sizes)
-    return lambda: np.asarray(jitted(*inputs))
+    return lambda: each_result(jitted(*inputs), np.asarray)
 
 
 def with_torch(name, sizes):
@@ -211,6 +254,13 @@ def with_torch(name, sizes):
         images, kernel = x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1)
         result = functional.conv2d(images, kernel, None, stride, len(w) // 2, groups=groups)
         return result.permute(0, 2, 3, 1)
+
+    def grad(function):
+        def gradients(weights):
+            leaves = [w.detach().requires_grad_() for w in weights]
+            return torch.autograd.grad(function(leaves), leaves)
+
+        return gradients
 
     def scan(step, state, xs):
         for x in xs:
@@ -226,16 +276,24 @@ def with_torch(name, sizes):
         add_rows=lambda table, ids, rows: table.index_add_(0, ids, rows),
         conv=conv,
         causal_attention=partial(functional.scaled_dot_product_attention, is_causal=True),
+        relu=torch.relu,
+        layer_norm=lambda x: functional.layer_norm(x, x.shape[-1:]),
+        grad=grad,
+        wide_product=torch._int_mm,
     )
     function, inputs = PROGRAMS[name].function, _inputs(name, sizes)
-    return lambda: function(ops, *map(torch.from_numpy, inputs)).contiguous().numpy()
+    return lambda: each_result(
+        function(ops, *map(torch.from_numpy, inputs)), lambda y: y.contiguous().numpy()
+    )
 
 
 def _measure(contenders, name, sizes):
     """Our time, and the better peer's as a multiple of it."""
     first, *others = contenders.prepare(name, sizes).values()
     for other in others:
-        np.testing.assert_allclose(first, other, atol=1e-3 * abs(other).max())
+        pairs = zip(first, other, strict=True) if isinstance(first, tuple) else [(first, other)]
+        for result, expected in pairs:
+            np.testing.assert_allclose(result, expected, atol=1e-3 * abs(expected).max())
     ours, *peers = contenders.seconds().values()
     return ours, min(peers) / ours
 

@@ -140,7 +140,7 @@ def test_an_export_leaves_its_arguments_alone():
     np.testing.assert_equal([given, result], [x, graph.reference(x)])
 
 
-@pytest.mark.parametrize("shape", [(1,), (1, 1), (1, 70), (4,), (4, 70), (4, 1)])
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (1, 70), (4,), (4, 70), (4, 1), (4, 601)])
 @pytest.mark.parametrize("count", [6, 2000])
 def test_updates_that_all_go_to_one_row(shape, count):
     def function(x, ids, one, values):

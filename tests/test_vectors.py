@@ -257,7 +257,8 @@ def test_transposed_weights_are_right_whether_they_are_packed_or_read_as_they_ar
     graph.compile().save(tmp_path / "a.knok")
     stored = kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x)
     for results in (graph(x), stored, run_on_irees_runtime(*graph.with_inputs([x], {}))):
-        kl.assert_close(tuple(results), function(np, np.float64(x)), atol=1e-4)
+        for result, expected in zip(results, function(np, np.float64(x)), strict=True):
+            kl.assert_close(result, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])

@@ -18,6 +18,7 @@ _ENOUGH_WORKGROUPS = 256  # four for each of 64 cores
 SHORT_FORMULA, _LONG_FORMULA = 12, 80  # in instructions
 _TRANSPOSED_SIDE = 8
 _LONGEST_STRIP = 256
+_NARROWEST_STRIP, _LONGEST_STRIP_SECONDS = 192, 5e-3  # of a scatter's columns
 
 
 class Registers(NamedTuple):
@@ -148,7 +149,19 @@ def element_tiling(formula: Formula, lanes: int) -> Tiling:
     elif lane:
         lanes = min(lanes, power_of_two(lane.length))
     axes = [Axis(loop, lanes if loop == lane else 1) for loop in formula.loops]
+    if is_ordered and lane and (strips := _in_strips(axes, seconds)):
+        return Tiling("elements", lane, lanes, strips, seconds)
     return Tiling("elements", lane, lanes, with_shares(axes, seconds), seconds, None, is_ordered)
+
+
+def _in_strips(axes: Sequence[Axis], seconds: float) -> tuple[Axis, ...] | None:
+    """Workgroups that each make every update of a scatter, but to columns of their own."""
+    *rows, columns = axes
+    strips = min(columns.loop.length // _NARROWEST_STRIP, int(seconds / _SHORTEST_WORKGROUP))
+    if strips < 2 or seconds / strips > _LONGEST_STRIP_SECONDS:
+        return None
+    whole_rows = (axis._replace(share=axis.tiles) for axis in rows)
+    return *whole_rows, columns._replace(share=-(-columns.tiles // strips))
 
 
 def transposed_tiling(formula: Formula, lanes: int) -> Tiling | None:
