@@ -17,6 +17,7 @@ from knok_lab.ir.nodes import flatten, unflatten
 from knok_lab.ir.source import Span
 from knok_lab.ir.types import DType
 from knok_lab.language.operands import tensor
+from knok_lab.language.public_ops import as_user_op, user_body
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import current, state
 from knok_lab.transforms.gradients import differentiate
@@ -85,7 +86,7 @@ def _of_function(function: Callable[..., Any], wrt: Wrt, kind: str) -> Callable[
             bound.arguments[names[place]] = unflatten(numbers, inner)
             for number in flatten(numbers)[0]:
                 _require_float(names[place], inner[number].dtype)
-        with trace.user_body():
+        with user_body():
             returned, shape = flatten(function(*bound.args, **bound.kwargs))
         body, free = trace.outline(start, name, inner, list(map(tensor, returned)))
         wanted = unflatten(layout, [places[place] for place in chosen])
@@ -100,7 +101,7 @@ def _of_function(function: Callable[..., Any], wrt: Wrt, kind: str) -> Callable[
                 f"{name} is not a graph, so its gradient can only be called inside one",
                 "Give its parameters tensor types, in a %%knok_graph cell or under @kl.graph.",
             )
-        return state.trace.as_user_op(f"{kind}_{name}", emit, args, kwargs)
+        return as_user_op(f"{kind}_{name}", emit, args, kwargs)
 
     differentiated.__signature__ = signature  # type: ignore[attr-defined]
     differentiated.__name__ = f"{kind}_{name}"

@@ -7,7 +7,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from lab import Lab, find_browser, open_browser, start_server
 from traitlets.config import Config
 
-from knok_lab.compiler import program
+from knok_lab.compiler import client
 from knok_lab.hardware import processor
 from knok_lab.process import Worker
 from knok_lab.runtime.instance import Instance
@@ -77,7 +77,7 @@ def notebook():
 def compiles(monkeypatch):
     """The jobs that are sent to the compiler's worker."""
     jobs, call = [], compiler_worker.call
-    monkeypatch.setattr(program, "helping_compilers", lambda cores: [])
+    monkeypatch.setattr(client, "helping_compilers", lambda cores: [])
     monkeypatch.setattr(compiler_worker, "call", lambda *job: jobs.append(job[0]) or call(*job))
     return jobs
 
@@ -94,8 +94,8 @@ def any_x86(altered_worker, monkeypatch):
         pytest.skip("this CPU lacks AVX2")
     if processor.obstacle("x86_64", ["avx512f"]):
         altered_worker.call("emulate_avx512")
-        monkeypatch.setattr(program, "compiler_worker", altered_worker)
-        monkeypatch.setattr(program, "helping_compilers", lambda cores: [])
+        monkeypatch.setattr(client, "compiler_worker", altered_worker)
+        monkeypatch.setattr(client, "helping_compilers", lambda cores: [])
         description, sets = processor.description() + " emulated", processor.instruction_sets
         monkeypatch.setattr(processor, "description", lambda: description)
         monkeypatch.setattr(

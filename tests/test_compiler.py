@@ -14,7 +14,7 @@ import pytest
 from helpers import graph_for, normal, program_of, run
 
 import knok_lab as kl
-from knok_lab.compiler import cache, planned, program
+from knok_lab.compiler import cache, client, planned
 from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
 from knok_lab.process import Worker
@@ -61,7 +61,7 @@ def test_the_cache_keys_on_the_ir_the_flags_iree_and_the_processor(folder, monke
 
     assert [is_compiled(graph) for graph in (fresh(2.5), fresh(2.5), fresh(3.5))] == [1, 0, 1]
     assert is_compiled(fresh(2.5).to("cpu", ["--iree-opt-level=O1"]))
-    for owner, fact in ((processor, "description"), (program, "_compiler_version")):
+    for owner, fact in ((processor, "description"), (client, "_compiler_version")):
         changed = getattr(owner, fact)() + " another"
         monkeypatch.setattr(owner, fact, lambda changed=changed: changed)
         assert is_compiled(fresh(2.5))
@@ -160,7 +160,7 @@ def test_a_compiler_crash_is_an_error_and_the_next_compile_works(folder):
 def test_a_fault_in_our_own_code_is_an_error_and_is_not_tried_again(folder, monkeypatch):
     worker = Worker("altered_compiler")
     worker.call("break_our_code_once")
-    monkeypatch.setattr(program, "compiler_worker", worker)
+    monkeypatch.setattr(client, "compiler_worker", worker)
     with pytest.raises(kl.CompileError, match=r"a fault in knok-lab.*\n.*ZeroDivisionError"):
         fresh(5.5)(X)
     kl.assert_close(fresh(5.5)(X), np.exp(X) * 5.5)

@@ -210,9 +210,9 @@ def test_a_deep_packed_product_shares_its_panels():
     graph = graph_for(lambda a, b, c: kl.relu(a @ b + c), a, b, c)
     kl.assert_close(graph(a, b, c), np.maximum(a.astype(np.float64) @ b + c, 0), atol=1e-3)
     assert "mmt4d" in graph.mlir("executable-configurations")
-    codes = graph.with_inputs((a, b, c), {})[0].program.compilation.report["codes"].values()
-    (product,) = (code for code in codes if code["summed"])
-    assert min(product["tiles"]["distribution"][:2]) > 1
+    kernels = graph.with_inputs((a, b, c), {})[0].program.compilation.report.kernels.values()
+    (product,) = (loops for loops, _ in kernels if loops.summed)
+    assert min(product.tiles["distribution"][:2]) > 1
 
 
 @pytest.mark.usefixtures("any_x86")

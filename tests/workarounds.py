@@ -448,7 +448,7 @@ def complaint_without(name):
         tempfile.TemporaryDirectory() as cache,
         switched_off(name, in_compiler=False),
         mock.patch("knok_lab.runtime.instance.Instance.has_plan", is_planned),
-        mock.patch("knok_lab.compiler.program.helping_compilers", lambda cores: []),
+        mock.patch("knok_lab.compiler.client.helping_compilers", lambda cores: []),
     ):
         os.environ["KNOK_LAB_CACHE"] = cache
         try:

@@ -61,5 +61,5 @@ def largest_error(results: Sequence[Array], expected: Sequence[Array]) -> float:
 def footprint(instance: Instance) -> tuple[int, int]:
     """The number of kernels, and the bytes that a call reserves beyond its arguments."""
     report = instance.program.compilation.report
-    setups = sum(not launch["repeats"] for launch in report.get("dispatches", ()))
-    return len(report.get("launches", ())) - setups, sum(report.get("reserved", {}).values())
+    setups = sum(not dispatch.repeats for dispatch in report.dispatches)
+    return len(report.launches) - setups, report.temporary_bytes + report.result_bytes

@@ -62,21 +62,21 @@ def _limit(kernel: Kernel, share: float, peaks: Peaks, is_scalar: bool) -> Findi
 def _unfused(kernels: Kernels) -> Iterator[Finding]:
     report = kernels.provenance.program.compilation.report
     by_mark = {launch.mark: launch for launch in kernels.launches}
-    buffers = (own for own in report.get("buffers", ()) if own["role"] == "temporary")
-    large = (own for own in buffers if own["bytes"] >= _LARGE_TENSOR and own["first"] < own["last"])
-    for buffer in sorted(large, key=lambda own: -own["bytes"])[:_MOST_TENSORS]:
-        maker, reader = (by_mark.get(buffer[end]) for end in ("first", "last"))
+    passed = (x for x in report.tensors if x.role == "temporary" and x.first < x.last)
+    large = (tensor for tensor in passed if tensor.bytes >= _LARGE_TENSOR)
+    for tensor in sorted(large, key=lambda tensor: -tensor.bytes)[:_MOST_TENSORS]:
+        maker, reader = by_mark.get(tensor.first), by_mark.get(tensor.last)
         if (
             maker
             and maker.flops
             and reader
-            and kernels.link(buffer["location"]).kernels == {maker.number}
+            and kernels.link(tensor.location).kernels == {maker.number}
         ):
             yield Finding(
                 "not fused",
                 f"Kernels {maker.number} ({kernels.name([maker])}) and {reader.number} "
                 f"({kernels.name([reader])}) did not fuse, so an intermediate of "
-                f"{format_bytes(buffer['bytes'])} is written out and read back.",
+                f"{format_bytes(tensor.bytes)} is written out and read back.",
                 (maker.number, reader.number),
             )
 

@@ -1,4 +1,4 @@
-"""The kernels that IREE formed: which of the user's ops each one holds, and what it costs."""
+"""A program's kernels: which of the user's ops each one holds, and what it costs."""
 
 import itertools
 import re
@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from knok_lab.analysis.ops import Ops, as_ranges
-from knok_lab.analysis.provenance import Chain, Provenance, parse_location
+from knok_lab.analysis.provenance import Provenance
+from knok_lab.ir.locations import Chain, Location, parse_location
 from knok_lab.ir.source import Span
 from knok_lab.schedule.costs import flops
+from knok_lab.schedule.report import Dispatch, Loops
 
 _MOST_NAMED_OPS = 4
 _WHOLE_SHARE = 0.7  # of a composite's FLOPs; the optimizer removes some
@@ -43,14 +45,10 @@ class Launch:
     number: int  # from 1, in the order of the program
     function: str
     mark: int  # its number in locations, or 0
-    work: tuple[tuple[Chain, ...], ...]  # for each op of its body
     ops: frozenset[int]
     flops: int
-    bytes: int
-    repeats: int
-    is_certain: bool  # it is under no branch, so it runs `repeats` times in every call
-    tiles: int  # in a chain of kernels that run tile by tile, or else 0
-    code: dict[str, Any]  # from `worker/inspect/schedules.py`
+    dispatch: Dispatch
+    loops: Loops
 
     @property
     def symbol(self) -> str:
@@ -85,7 +83,7 @@ def describe_ops(ops: Ops, numbers: Iterable[int]) -> str:
     labels = ([s.call_name for s in reversed(ops.path(n)) if s.call_name] for n in numbers)
     calls = dict.fromkeys("/".join(names) for names in labels if names)
     uses = itertools.groupby(numbers, lambda number: _use(ops, number))
-    titles = list(dict.fromkeys(_title(ops, use, list(own)) for use, own in uses))
+    titles = list(dict.fromkeys(_title(ops, use, list(steps)) for use, steps in uses))
     titles[_MOST_NAMED_OPS:] = ["…"] * (len(titles) > _MOST_NAMED_OPS)
     return ": ".join(filter(None, (", ".join(list(calls)[:3]), " + ".join(titles))))
 
@@ -103,30 +101,17 @@ class Kernels:
     @cached_property
     def launches(self) -> list[Launch]:
         report, launches = self._program.compilation.report, []
-        surveyed = dict(enumerate(report.get("dispatches", ()), 1))
-        for number, (function, mark) in enumerate(report.get("launches", ()), 1):
-            code = report["codes"][function]
-            own = surveyed.get(mark, code)
-            work = tuple(tuple(parse_location(location)[0]) for location in own["work"])
-            chains = {chain for chains in work for chain in chains}
-            nodes = [
-                node for n in {c[0] for c in chains} for node in self._program.nodes[n - 1 : n]
-            ]
-            launches.append(
-                Launch(
-                    number,
-                    function,
-                    mark,
-                    work,
-                    self.ops_of(chains),
-                    sum(flops(node) for node in nodes if own["computes"] and not node.bodies),
-                    own["bytes"],
-                    own["repeats"],
-                    own["certain"],
-                    own.get("tiles", 0),
-                    code,
-                )
-            )
+        numbered = dict(enumerate(report.dispatches, 1))
+        for number, (function, mark) in enumerate(report.launches, 1):
+            loops, from_code = report.kernels[function]
+            dispatch = numbered.get(mark, from_code)
+            assert dispatch is not None
+            chains = {chain for chains in dispatch.work for chain in chains}
+            numbers = {chain[0] for chain in chains}
+            nodes = [node for n in numbers for node in self._program.nodes[n - 1 : n]]
+            count = sum(flops(node) for node in nodes if dispatch.computes and not node.bodies)
+            ops = self.ops_of(chains)
+            launches.append(Launch(number, function, mark, ops, count, dispatch, loops))
         return launches
 
     def ops_of(self, chains: Iterable[Chain]) -> frozenset[int]:
@@ -155,12 +140,14 @@ class Kernels:
         ops = frozenset().union(*(launch.ops for launch in launches))
         return Link(ops, frozenset(launch.number for launch in launches), bool(launches))
 
-    def link(self, location: str, mark: int = 0, is_shared: bool = False) -> Link:
+    def link(self, location: Location, mark: int = 0, is_shared: bool = False) -> Link:
         """For an op of a stage. The arguments are a place of `worker/inspect/locations.py`."""
-        chains, marks = parse_location(location)
+        chains, marks = location
         if mark:
-            own = self._by_mark.get(mark, [])
-            return self._inside(chains, self.by_symbol[own[0].symbol] if own and is_shared else own)
+            launches = self._by_mark.get(mark, [])
+            if launches and is_shared:
+                launches = self.by_symbol[launches[0].symbol]
+            return self._inside(chains, launches)
         named = (
             [launch for mark in marks for launch in self._by_mark.get(mark, ())] if marks else []
         )
@@ -168,7 +155,7 @@ class Kernels:
 
     def link_code(self, location: str, symbol: str) -> Link:
         """For a line of the target's code, whose kernel's name may be cut short or extended."""
-        return self._inside(parse_location(location)[0], self._by_stem.get(_stem(symbol), []))
+        return self._inside(parse_location(location).chains, self._by_stem.get(_stem(symbol), []))
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Launch]]:
@@ -179,9 +166,10 @@ class Kernels:
         nodes = {chain[0] for chain in chains}
         twins: set[Chain] = set()
         for model in launches if nodes else ():
-            places = [k for k, own in enumerate(model.work) if any(c[0] in nodes for c in own)]
-            alike = (launch for launch in launches if len(launch.work) == len(model.work))
-            twins.update(chain for launch in alike for k in places for chain in launch.work[k])
+            work = model.dispatch.work
+            places = [k for k, step in enumerate(work) if any(chain[0] in nodes for chain in step)]
+            alike = (x.dispatch.work for x in launches if len(x.dispatch.work) == len(work))
+            twins.update(chain for other in alike for k in places for chain in other[k])
             if places:
                 break
         whole, ops = self.whole(launches), self.ops_of(twins)

@@ -1,13 +1,10 @@
 """The value of any numbered op, from the reference."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from knok_lab.analysis.ops import TOP, Ops
-from knok_lab.ir.errors import KnokError
-from knok_lab.ir.nodes import Function, Node, Value, fragment, scan_parts
+from knok_lab.ir.control import control_of
+from knok_lab.ir.nodes import Function, Value, fragment
 from knok_lab.ir.types import Array
 from knok_lab.primitives.evaluator import evaluate
 
@@ -32,11 +29,11 @@ class OpValues:
             chain.insert(0, ops.parents[chain[0]])
         function, remark = ops.function, ""
         for parent, outer, inner in zip(chain, chain[1:], chain[2:], strict=False):
-            node = ops.nodes[outer]
+            control = control_of(node := ops.nodes[outer])
             body = next(body for body in node.bodies if inner in ops.children[outer, body])
             operands = self._computed(parent, function, arguments, node.operands)
-            function, arguments = body, _entering(node, body, operands)
-            remark = "In the loop's first step." if node.op == "scan" else remark
+            function, arguments = body, control.first_arguments(body, operands)
+            remark = control.remark or remark
         return self._computed(chain[-2], function, arguments, ops.nodes[number].results), remark
 
     def _computed(
@@ -56,17 +53,3 @@ class OpValues:
         self._bytes += sum(v.type.nbytes for v in wanted if (parent, v) not in known)
         known |= {(parent, value): x for value, x in zip(wanted, results, strict=True)}
         return results
-
-
-def _entering(node: Node, body: Function, operands: list[Array]) -> list[Any]:
-    if node.op == "cond":
-        if body is not node.attributes["if_true" if operands[0] else "if_false"]:
-            raise KnokError("This branch is not taken for the card's inputs.")
-        return operands[1:]
-    if node.op == "scan":
-        if not node.attributes["length"]:
-            raise KnokError("This loop has no steps.")
-        carries, sequences, fixed = scan_parts(node, operands)
-        items = [np.asarray(sequence[-node.attributes["reverse"]]) for sequence in sequences]
-        return [*carries, *items, *fixed]
-    return operands

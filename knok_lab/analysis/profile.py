@@ -53,12 +53,16 @@ class Profile:
 
 
 def _kernel(kernels: Kernels, launches: Sequence[Launch], seconds: float, runs: int) -> Kernel:
-    ops, most = kernels.whole(launches).ops, sum(launch.repeats for launch in launches)
+    ops, most = kernels.whole(launches).ops, sum(launch.dispatch.repeats for launch in launches)
     return Kernel(
         name=kernels.name(launches),
         seconds=seconds,
-        flops=sum(launch.flops * launch.repeats for launch in launches) * runs // (most or 1),
-        bytes=sum(launch.bytes * launch.repeats for launch in launches) * runs // (most or 1),
+        flops=sum(launch.flops * launch.dispatch.repeats for launch in launches)
+        * runs
+        // (most or 1),
+        bytes=sum(launch.dispatch.bytes * launch.dispatch.repeats for launch in launches)
+        * runs
+        // (most or 1),
         lines=tuple(sorted({span.line for span in spans_of(kernels.ops, ops)})),
         symbol=launches[0].symbol,
         runs=runs,
@@ -74,7 +78,7 @@ def _timed_natively(
     return [
         _kernel(kernels, [x], float(np.median(each)), int(runs))
         for x, each, runs in timed
-        if x.repeats
+        if x.dispatch.repeats
     ]
 
 
@@ -82,14 +86,14 @@ def _timed_by_iree(
     code: Executable | Isolated, kernels: Kernels, arguments: Sequence[Array], calls: int
 ) -> list[Kernel]:
     """IREE's profiler knows only a kernel's code, which several launches may share."""
-    launched = sum(launch.repeats for launch in kernels.launches) or 1
+    launched = sum(launch.dispatch.repeats for launch in kernels.launches) or 1
     calls = max(1, min(calls, _MOST_EVENTS // launched))
     is_long = launched > _MANY_LAUNCHES
     times = kernel_times(code.binary, code.driver, code.entry, arguments, calls, is_long)
 
     def timed(launches: Sequence[Launch], events: list[float]) -> Kernel:
-        runs = sum(launch.repeats for launch in launches)
-        if not all(launch.is_certain for launch in launches):
+        runs = sum(launch.dispatch.repeats for launch in launches)
+        if not all(launch.dispatch.is_certain for launch in launches):
             runs = round(len(events) / calls)
         if runs and not events:
             raise RunError(f"IREE's profiler did not record {launches[0].symbol}")
@@ -98,7 +102,9 @@ def _timed_by_iree(
     found = []
     for launches in kernels.by_symbol.values():
         events, count = times.get(launches[0].function, []), len(launches)
-        take_turns = all(launch.is_certain and launch.repeats == 1 for launch in launches)
+        take_turns = all(
+            launch.dispatch.is_certain and launch.dispatch.repeats == 1 for launch in launches
+        )
         if take_turns and len(events) == calls * count:
             found += [timed([launch], events[k::count]) for k, launch in enumerate(launches)]
         else:

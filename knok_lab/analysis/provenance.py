@@ -1,30 +1,13 @@
 """From what was compiled back to the ops that the user wrote."""
 
 import itertools
-import re
 from collections.abc import Sequence
 
 from knok_lab.analysis.ops import Ops
 from knok_lab.compiler.program import Program
+from knok_lab.ir.locations import Chain
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.transforms.rewriter import Lineage, Site
-
-_MARK = re.compile(r'"node":(\d+):(\d+)')
-
-# A node of the side table, followed by the kept calls that it was inlined from.
-Chain = tuple[int, ...]
-
-
-def parse_location(location: str) -> tuple[list[Chain], list[int]]:
-    """The nodes that an MLIR location names, and the kernels that it names in place of a node."""
-    chains, kernels = [], []
-    for part in location.split(","):
-        marks = [(int(node), int(kernel)) for node, kernel in _MARK.findall(part)]
-        if marks and marks[0][1]:
-            kernels.append(marks[0][1])
-        elif marks and marks[0][0]:
-            chains.append(tuple(node for node, _ in marks if node))
-    return chains, kernels
 
 
 class Provenance:

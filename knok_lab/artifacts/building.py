@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from knok_lab.artifacts.artifact import Artifact, Variant
 from knok_lab.compiler.binary import IreeBinary, iree_version
+from knok_lab.compiler.client import Compiler
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
@@ -15,7 +16,6 @@ from knok_lab.ir.nodes import Layout
 from knok_lab.ir.options import Options
 from knok_lab.language.signature import Signature
 from knok_lab.process import WorkerFailure
-from knok_lab.workers import compiler_worker
 
 
 def choose_drivers(requests: Sequence[str | tuple[str, str]]) -> dict[str, Target]:
@@ -58,14 +58,14 @@ def rebuild(variant: Variant) -> Variant:
     options = Options(target.kind.backend, retiles=False)
     try:
         source = StageText("input", variant.mlir)
-        bytecode, report = compiler_worker.call("compile_module", source, flags, options)
+        bytecode, report = Compiler(flags).ask("compile_module", source, details=[options])
     except WorkerFailure as failure:
         raise ArtifactError(
             f"{variant.binary.name} was built with IREE {variant.iree_version} for another setup, "
             "and could not be built again here",
             failure.log.strip().partition("\n")[0][:300],
         ) from None
-    sets = processor.instruction_sets(report["features"])
+    sets = processor.instruction_sets(report.features)
     assert isinstance(variant.binary, IreeBinary)
     binary = replace(variant.binary, bytecode=bytecode, arch=target.arch, instruction_sets=sets)
     return replace(variant, compile_flags=flags, iree_version=iree_version(), binary=binary)

@@ -11,6 +11,7 @@ from knok_lab.analysis.ops import Ops, facts_of
 from knok_lab.analysis.provenance import Provenance
 from knok_lab.compiler.passes import Pass
 from knok_lab.ir.errors import CompileError, KnokError, unknown_choice
+from knok_lab.ir.locations import parse_location
 from knok_lab.ir.nodes import Node
 from knok_lab.ir.printer import listing
 from knok_lab.ir.source import Span
@@ -127,9 +128,9 @@ class Explorer:
             "remark": f"{remark} {change}".strip(),
         }
 
-    def _link(self, *place: Any) -> Link:
+    def _link(self, location: str, *place: Any) -> Link:
         try:
-            return self.kernels.link(*place)
+            return self.kernels.link(parse_location(location), *place)
         except CompileError:  # no kernels are known
             return Link()
 

@@ -6,15 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from knok_lab.ir.errors import CompileError, IreeFailure, KnokError, OptionError
+from knok_lab.ir.locations import nodes_in
 from knok_lab.ir.nodes import Node
 from knok_lab.process import Worker, WorkerFailure
 
 LONGEST_DIAGNOSTIC = 300
-_PLACE = re.compile(r'node"?:([1-9]\d*):\d+')
-
-
-def blamed_nodes(log: str) -> set[int]:
-    return set(map(int, _PLACE.findall(log)))
 
 
 def checked_call(worker: Worker, job: str, *arguments: Any) -> Any:
@@ -44,8 +40,8 @@ def explain(failure: WorkerFailure, name: str, target: str, nodes: Sequence[Node
     cause = next((line for line in lines if "error" in line.lower()), lines[0])
     if lines[0].startswith("Traceback"):
         cause = lines[-1]
-    place = _PLACE.search(cause)
-    path = nodes[int(place[1]) - 1].origin.path if place else ()
+    blamed = nodes_in(cause)
+    path = nodes[blamed[0] - 1].origin.path if blamed else ()
     reason = cause.partition("error: ")[2] or cause
     title = f"IREE could not compile {name} for {target}"
     if not is_irees_failure(failure):

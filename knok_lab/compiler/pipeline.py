@@ -9,15 +9,16 @@ from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, StageTex
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.schedule.plan import PlannedFunction
+from knok_lab.schedule.report import Report
 from knok_lab.worker.cpu.compiling import describe_processor
 from knok_lab.worker.emit.editing import steps_in_loop_nests
 from knok_lab.worker.emit.module import build_module, fit_to_arrays
 from knok_lab.worker.emit.plans import build_plan_module
 from knok_lab.worker.emit.products import plan_products
 from knok_lab.worker.imported.safeguards import safeguard
-from knok_lab.worker.inspect.dispatches import survey
+from knok_lab.worker.inspect.dispatches import with_dispatches
 from knok_lab.worker.inspect.locations import locate_fused_loops, locate_implied_bodies
-from knok_lab.worker.inspect.schedules import schedule
+from knok_lab.worker.inspect.schedules import with_schedule
 from knok_lab.worker.phases import new_session, run_phases
 from knok_lab.worker.workarounds.kernels import cpu_features, require_sound
 from knok_lab.worker.workarounds.old_x86 import replace_library_calls
@@ -38,7 +39,7 @@ class Pipeline:
     ):
         """A pair is a stage and what `serialized` gave there."""
         self.flags, self.options = flags, options
-        self.report: dict[str, Any] = {}
+        self.report = Report()
         if isinstance(source, tuple):
             self.module, self.stage = ir.Module.parse(source[1]), source[0]
             return
@@ -65,11 +66,11 @@ class Pipeline:
     def _read(self) -> None:
         if self.stage == DISPATCHED:
             locate_implied_bodies(self.module.operation)
-            self.report |= survey(self.module)
+            self.report = with_dispatches(self.report, self.module)
             locate_fused_loops(self.module.operation)
         elif self.stage == CONFIGURED:
             locate_implied_bodies(self.module.operation)
-            self.report |= schedule(self.module) | {"features": cpu_features(self.module)}
+            self.report = with_schedule(self.report, self.module)
         elif self.stage == GENERATED and self.options.is_spirv:
             forbid_reordering(self.module)
 

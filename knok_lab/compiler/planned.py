@@ -11,20 +11,19 @@ from weakref import WeakValueDictionary
 
 from knok_lab.compiler import cache as disk
 from knok_lab.compiler.binary import ENTRY, NativeBinary
-from knok_lab.compiler.diagnostics import checked_call, explain
+from knok_lab.compiler.diagnostics import explain
 from knok_lab.compiler.passes import Pass
-from knok_lab.compiler.program import NO_KERNELS, Compilation, Program, toolchain
-from knok_lab.compiler.reports import location_of, report_on
-from knok_lab.compiler.sharing import share_out
-from knok_lab.compiler.stages import DISPATCHED, STAGES, StageText, position
+from knok_lab.compiler.program import NO_KERNELS, Compilation, Program
+from knok_lab.compiler.stages import DISPATCHED, STAGES, position
 from knok_lab.compiler.targets import Target
-from knok_lab.compiler.tuning import Choices, choose, flags_for
-from knok_lab.hardware import processor
+from knok_lab.compiler.tuning import Choices, choose
+from knok_lab.ir.locations import location_text, nodes_in
 from knok_lab.ir.nodes import Function
 from knok_lab.machine_code import Code, Processor, system
-from knok_lab.process import Worker, WorkerFailure
+from knok_lab.process import WorkerFailure
 from knok_lab.schedule.plan import Plan, PlannedFunction, symbol_of
 from knok_lab.schedule.planner import make_plan
+from knok_lab.schedule.reporting import report_on
 from knok_lab.schedule.tiles import Registers
 
 # The code of the kernels that some graph still uses, by their keys in the cache.
@@ -41,20 +40,18 @@ def _from_cache(key: str) -> Code | None:
 class PlannedProgram(Program):
     """Up to `dispatch-creation` its stages hold the graph in linalg, and from there on the plan."""
 
+    _may_pack = _may_retry = False
+
     def __init__(
         self,
         optimized: Function,
         target: Target,
-        extra_flags: Sequence[str],
+        user_flags: Sequence[str],
         choices: Choices | None = None,
         entry: str = ENTRY,
     ) -> None:
-        super().__init__(optimized, target, extra_flags, None, entry)
-        self.choices = choices or choose(self.function, target, extra_flags)
-
-    @cached_property
-    def flags(self) -> tuple[str, ...]:
-        return flags_for(self.target, self._extra_flags)
+        super().__init__(optimized, target, user_flags, entry)
+        self.choices = choices or choose(self.function, target, user_flags)
 
     @property
     def is_threaded(self) -> bool:
@@ -62,15 +59,14 @@ class PlannedProgram(Program):
 
     def _shared_key(self, *what: object) -> str:
         """For something that other graphs can use too."""
-        return disk.key(what, self.flags, toolchain(), system(), processor.description())
+        return self._compiler.key(what, system())
 
     @cached_property
     def cpu(self) -> Processor:
         """The CPU that the flags name, as IREE understands them."""
         if (stored := disk.load(key := self._shared_key("processor"))) is None:
-            (worker, *_), flags = self._workers()
             try:
-                described = checked_call(worker, "describe_processor", flags)
+                described = self._compiler.ask("describe_processor")
             except WorkerFailure as failure:
                 raise self.explain(failure) from None
             disk.store(key, stored := json.dumps(astuple(described)).encode())
@@ -90,18 +86,14 @@ class PlannedProgram(Program):
         return make_plan(self.function, self.registers, choices.packs, weights, choices.chains)
 
     def _for_each_kernel(self, job: str, numbers: Sequence[int]) -> list[Any]:
-        workers, flags = self._workers()
         plan = self.plan
 
-        def do(worker: Worker, number: int) -> Any:
-            try:
-                return checked_call(worker, job, plan.kernels[number], flags)
-            except WorkerFailure as failure:
-                origins = plan.origins[plan.first_launches[number]]
-                nodes = [self.nodes[(chain or origins.nodes[0])[0] - 1] for chain in origins.terms]
-                raise explain(failure, self.function.name, self.target.name, nodes) from None
+        def explained(place: int, failure: WorkerFailure) -> Exception:
+            origins = plan.origins[plan.first_launches[numbers[place]]]
+            nodes = [self.nodes[(chain or origins.nodes[0])[0] - 1] for chain in origins.terms]
+            return explain(failure, self.function.name, self.target.name, nodes)
 
-        return share_out(workers, numbers, do, lambda worker: worker.call("warm_up", flags))
+        return self._compiler.ask_each(job, [plan.kernels[n] for n in numbers], explained)
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -112,7 +104,7 @@ class PlannedProgram(Program):
     def _compiled(self) -> tuple[list[Code], float, bool]:
         """Each kernel's code, the seconds that it took to get, and whether all were cached."""
         start, keys = time.perf_counter(), self._keys
-        codes = [None if self._has_file_flags() else _from_cache(key) for key in keys]
+        codes = [_from_cache(key) if self._compiler.uses_cache else None for key in keys]
         missing = [number for number, code in enumerate(codes) if code is None]
         missing.sort(key=lambda number: -len(self.plan.kernels[number].formula.terms))
         compiled = dict(zip(missing, self._for_each_kernel("compile_kernel", missing), strict=True))
@@ -151,14 +143,15 @@ class PlannedProgram(Program):
                 self._for_each_kernel("list_kernel", range(len(plan.kernels)))
             ).encode()
 
+        listings, _ = self._compiler.through_cache(self._key("listing"), list_all)
         lines = []
-        for number, listing in enumerate(json.loads(self._through_cache(list_all, "listing")[0])):
+        for number, listing in enumerate(json.loads(listings)):
             chains = ((), *plan.origins[plan.first_launches[number]].terms)
             for line, location, symbol in listing:
-                term = int(location.split(":")[1]) if location else 0
+                term = next(iter(nodes_in(location)), 0)  # a kernel's own marks count its terms
                 line = line.replace(symbol_of(0), symbol_of(number))
                 line = re.sub(r"(\.L(?:BB|CPI))0_", rf"\g<1>{number}_", line)  # labels
-                lines.append((line, location_of(chains[term]), symbol and symbol_of(number)))
+                lines.append((line, location_text(chains[term]), symbol and symbol_of(number)))
         return lines or NO_KERNELS
 
     def passes(self, stage: str) -> list[Pass]:
@@ -168,17 +161,13 @@ class PlannedProgram(Program):
         before, after = self.text(STAGES[position(stage) - 1]), self.text(stage)
         return list(filter(None, [Pass.of("knok-lab's plan", "", before, after)]))
 
-    def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
+    def _source(self, stage: str, name: str) -> Any:
         if position(stage) < position(DISPATCHED):
-            return super()._source(stage, edited, name)
+            return super()._source(stage, name)
         return PlannedFunction(name, self.plan, self.cpu.features, self._key("plan"))
 
     def _key(self, *what: object) -> str:
         return super()._key(*what, self.choices.packs, self.choices.chains, len(self._captured))
-
-    @property
-    def _lets_iree_fuse(self) -> bool:
-        return False
 
     @property
     def _unfused(self) -> Collection[int]:

@@ -1,36 +1,35 @@
 """A function made ready for one target, and its way through IREE's phases."""
 
-import hashlib
-import importlib.metadata
 import itertools
 import json
-import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from knok_lab.compiler import cache as disk
 from knok_lab.compiler.binary import ENTRY, Binary, IreeBinary, RangeCheck
-from knok_lab.compiler.diagnostics import blamed_nodes, checked_call, explain, is_irees_failure
+from knok_lab.compiler.client import Compiler
+from knok_lab.compiler.diagnostics import explain, is_irees_failure
 from knok_lab.compiler.passes import Pass
-from knok_lab.compiler.stages import DISPATCHED, StageText, position, require_stage
+from knok_lab.compiler.stages import StageText, require_stage
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import asks_for_packing, flags_for, repays_data_tiling
 from knok_lab.hardware import processor
 from knok_lab.ir.arrays import in_row_major_order
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
+from knok_lab.ir.locations import nodes_in
 from knok_lab.ir.nodes import Function, Node, hoist_captured
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.ir.source import Origin, Span, joined
 from knok_lab.ir.types import Array, f64
-from knok_lab.process import Worker, WorkerFailure
+from knok_lab.process import WorkerFailure
 from knok_lab.schedule.costs import estimated_seconds, repays_threads
+from knok_lab.schedule.report import Report
 from knok_lab.transforms.legalize import legalize
-from knok_lab.workers import compiler_with, compiler_worker, helping_compilers
+from knok_lab.workers import compiler_worker
 
 _MOST_NARROW_ATTEMPTS = 4
 _NOWHERE = Origin("")
@@ -42,32 +41,9 @@ class Compilation:
     """What it took to compile a program, and what was learnt about its kernels."""
 
     unfused: tuple[int, ...]  # the numbers of the nodes that had to be kept from fusing
-    report: dict[str, Any]  # from `worker/inspect/dispatches.py` and `worker/inspect/schedules.py`
+    report: Report
     seconds: float
     was_cached: bool
-
-
-@cache
-def _sources_digest() -> str:
-    package = Path(__file__).parent.parent
-    parts = (
-        "schedule/*.py",
-        "worker/**/*.py",
-        "compiler/*.py",
-        "machine_code.py",
-    )
-    sources = [path for part in parts for path in sorted(package.glob(part))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
-@cache
-def _compiler_version() -> str:
-    return importlib.metadata.version("iree-base-compiler")
-
-
-def toolchain() -> str:
-    """Changes with IREE's version and with our back end's source."""
-    return f"{_compiler_version()} {_sources_digest()}"
 
 
 def _stripped(function: Function, done: dict[Function, Function]) -> Function:
@@ -92,28 +68,25 @@ def _range_checks(function: Function, callers: Sequence[Span] = ()) -> Iterator[
 
 
 class Program:
-    """`function` takes the graph's arguments and then `weights`, its captured arrays.
+    """A traced graph whose kernels IREE forms. `planned.py` and `written.py` have the other kinds.
 
-    From the stage of an `edited` text on, that text stands in for the function.
+    `function` takes the graph's arguments and then `weights`, its captured arrays.
     """
 
+    is_trusted = True  # not to crash or hang the process that runs it
+    _may_pack = True  # whether IREE may be asked to pack the operands of products
+    _may_retry = True  # whether a failed compile may be tried again with less fusion
+
     def __init__(
-        self,
-        optimized: Function,
-        target: Target,
-        extra_flags: Sequence[str],
-        edited: StageText | None = None,
-        entry: str = ENTRY,
+        self, optimized: Function, target: Target, user_flags: Sequence[str], entry: str = ENTRY
     ) -> None:
-        self.entry = entry
-        self._imported = StageText("input", optimized.mlir) if optimized.mlir else None
-        self.target, self.edited = target, edited or self._imported
+        self.target, self.entry = target, entry
         is_cpu = target.kind.backend == "llvm-cpu"
         legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks, is_cpu=is_cpu)
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
         self._captured: list[Array] = [node.attributes["data"].array for node in captured]
-        self._extra_flags = tuple(extra_flags)
+        self._user_flags = tuple(user_flags)
 
     @cached_property
     def weights(self) -> list[Array]:
@@ -122,9 +95,12 @@ class Program:
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
-        has_own_kernels = self.edited and position(self.edited.stage) >= position(DISPATCHED)
-        packs = not has_own_kernels and repays_data_tiling(self.function, self.target)
-        return flags_for(self.target, self._extra_flags, packs=packs)
+        packs = self._may_pack and repays_data_tiling(self.function, self.target)
+        return flags_for(self.target, self._user_flags, packs=packs)
+
+    @property
+    def _compiler(self) -> Compiler:
+        return Compiler(self.flags, bool(self._user_flags))
 
     @property
     def is_threaded(self) -> bool:
@@ -138,12 +114,11 @@ class Program:
     @cached_property
     def _module(self) -> tuple[Compilation, bytes]:
         start = time.perf_counter()
-        stored, was_cached = self._through_cache(self._compile, "module", self.edited, self.entry)
+        stored, was_cached = self._compiler.through_cache(self._module_key, self._compile)
         header, _, bytecode = stored.partition(b"\n")
         unfused, report = json.loads(header)
-        return Compilation(
-            tuple(unfused), report, time.perf_counter() - start, was_cached
-        ), bytecode
+        seconds = time.perf_counter() - start
+        return Compilation(tuple(unfused), Report.from_json(report), seconds, was_cached), bytecode
 
     @property
     def compilation(self) -> Compilation:
@@ -166,14 +141,14 @@ class Program:
             "seconds": estimated_seconds(function),
         }
 
-    @cached_property
+    @property
     def iree_binary(self) -> IreeBinary:
         compilation, bytecode = self._module
         return IreeBinary(
-            **self._interface(compilation.report.get("features", ())),
+            **self._interface(compilation.report.features),
             weights=tuple(self.weights),
             bytecode=bytecode,
-            has_branches=bool(self.edited) or any(node.op == "cond" for node in self.nodes),
+            has_branches=any(node.op == "cond" for node in self.nodes),
         )
 
     @property
@@ -183,19 +158,13 @@ class Program:
 
     def options(self, unfused: Collection[int]) -> Options:
         backend = self.target.kind.backend
-        retiles = backend == "llvm-cpu" and not (self.edited and self.edited.chooses_tiles)
         return Options(
             backend,
-            retiles,
-            frozenset(unfused),
+            retiles=backend == "llvm-cpu",
+            unfused=frozenset(unfused),
             packs=asks_for_packing(self.flags),
             has_f64=f64 not in self.target.lacks,
-            plans_products=retiles and self.edited is not None,
         )
-
-    @property
-    def _lets_iree_fuse(self) -> bool:
-        return self.edited is self._imported
 
     def _compile(self) -> bytes:
         """IREE fuses some ops into kernels that it then cannot generate. Those are kept apart."""
@@ -203,15 +172,15 @@ class Program:
         everything = set(range(1, len(self.nodes) + 1))
         for attempt in itertools.count(1):
             try:
-                source = self._source("end", self.edited, self.entry)
-                bytecode, report = self._ask_worker("compile_module", source, unfused)
+                source = self._source("end", self.entry)
+                bytecode, report = self._ask("compile_module", source, unfused)
                 break
             except WorkerFailure as failure:
                 error = self.explain(failure)
                 is_fusions_fault = is_irees_failure(failure) and not isinstance(error, OptionError)
-                if not (is_fusions_fault and self._lets_iree_fuse) or unfused == everything:
+                if not (is_fusions_fault and self._may_retry) or unfused == everything:
                     raise error from None
-                blamed = blamed_nodes(failure.log) - unfused
+                blamed = set(nodes_in(failure.log)) - unfused
                 unfused |= blamed if blamed and attempt < _MOST_NARROW_ATTEMPTS else everything
         return json.dumps([sorted(unfused), report]).encode() + b"\n" + bytes(bytecode)
 
@@ -227,7 +196,7 @@ class Program:
         if isinstance(answer, str):
             return answer
         op, location = answer
-        culprits = [self.nodes[number - 1].origin for number in blamed_nodes(location)]
+        culprits = [self.nodes[number - 1].origin for number in nodes_in(location)]
         raise CompileError(
             f"{culprits[0].op if culprits else 'this graph'} needs {op}, which knok cannot read",
             "knok takes only MLIR's own dialects, so no cumsum, scatter, scan or fori_loop.",
@@ -253,7 +222,7 @@ class Program:
     def passes(self, stage: str) -> list[Pass]:
         """Those of the phase that leads to `stage`, if they changed something."""
         require_stage(stage)
-        if stage == "input" or (self.edited and self.edited.stage == stage):
+        if stage == "input":
             return []
         return [
             Pass(*fields) for fields in self._job("list_passes", stage, stage, "", self._unfused)
@@ -261,8 +230,6 @@ class Program:
 
     def code_lines(self) -> list[tuple[str, str, str]]:
         """The kernels' code for the target, as in `worker/inspect/listing.py`."""
-        if self.edited and position(self.edited.stage) > position("executable-targets"):
-            raise OptionError(f"at {self.edited.stage} the kernels are already machine code")
         suffix = self.target.kind.code_suffix
         lines: list[Any] = self._job("dump_code", "hal", suffix, "", self.compilation.unfused)
         return lines or NO_KERNELS
@@ -277,52 +244,37 @@ class Program:
     def _job(self, job: str, stage: str, detail: str, name: str, unfused: Collection[int]) -> Any:
         """Run a job that needs the module as far as `stage`."""
         name = name or self.function.name
-        is_edited = self.edited and position(self.edited.stage) <= position(stage)
-        edited = self.edited if is_edited else self._imported
 
         def ask() -> bytes:
             try:
-                source = self._source(stage, edited, name)
-                return str(self._ask_worker(job, source, unfused, detail)).encode()
+                return str(self._ask(job, self._source(stage, name), unfused, detail)).encode()
             except WorkerFailure as failure:
                 raise self.explain(failure) from None
 
-        return json.loads(self._through_cache(ask, job, edited, name, detail, bool(unfused))[0])
+        key = self._key(job, self._text_for(stage), name, detail, bool(unfused))
+        return json.loads(self._compiler.through_cache(key, ask)[0])
+
+    def _ask(self, job: str, source: Any, unfused: Collection[int], *rest: str) -> Any:
+        return self._compiler.ask(job, source, details=(self.options(unfused), *rest))
 
     def _key(self, *what: object) -> str:
-        how = type(self).__name__, self.flags, toolchain(), processor.description()
-        return disk.key(what, digest(self.function), how)
+        return self._compiler.key(what, type(self).__name__, digest(self.function))
+
+    @property
+    def _module_key(self) -> str:
+        return self._key("module", self._text_for("end"), self.entry)
 
     @property
     def is_cached(self) -> bool:
-        return disk.has(self._key("module", self.edited, self.entry))
+        return disk.has(self._module_key)
 
-    def _through_cache(self, make: Callable[[], bytes], *what: object) -> tuple[bytes, bool]:
-        key = self._key(*what)
-        # A user's flag may read a file or write one, and the key can know neither.
-        if not self._has_file_flags() and (content := disk.load(key)) is not None:
-            return content, True
-        content = make()
-        disk.store(key, content)
-        return content, False
+    def _text_for(self, stage: str) -> StageText | None:
+        """Any MLIR that stands in for the function at this stage."""
+        return None
 
-    def _has_file_flags(self) -> bool:
-        names = (flag.partition("=")[0] for flag in self.flags)
-        return any(re.search(r"dump|print|file|path|library|-from$", name) for name in names)
-
-    def _source(self, stage: str, edited: StageText | None, name: str) -> Any:
+    def _source(self, stage: str, name: str) -> Any:
         """What the worker makes the module at `stage` from."""
-        return edited or replace(_stripped(self.function, {}), name=name)
-
-    def _workers(self) -> tuple[list[Worker], tuple[str, ...]]:
-        """The compilers to ask, and the flags to give them with each job."""
-        if self._extra_flags:
-            return [compiler_with(self.flags)], ()
-        return [compiler_worker, *helping_compilers(processor.cores())], self.flags
-
-    def _ask_worker(self, job: str, source: Any, unfused: Collection[int], *rest: str) -> Any:
-        (worker, *_), flags = self._workers()
-        return checked_call(worker, job, source, flags, self.options(unfused), *rest)
+        return self._text_for(stage) or replace(_stripped(self.function, {}), name=name)
 
     def explain(self, failure: WorkerFailure) -> KnokError:
         return explain(failure, self.function.name, self.target.name, self.nodes)

@@ -22,6 +22,7 @@ from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.schedule.plan import PlannedFunction
+from knok_lab.schedule.report import Report
 from knok_lab.worker.cpu.compiling import compile_kernel as compile_kernel
 from knok_lab.worker.cpu.compiling import describe_processor as describe_processor
 from knok_lab.worker.cpu.compiling import list_kernel as list_kernel
@@ -73,7 +74,7 @@ def _at(source: Source, flags: Sequence[str], options: Options, stage: str) -> P
     return pipeline
 
 
-def compile_module(source: Source, flags: Sequence[str], options: Options) -> tuple[bytes, Any]:
+def compile_module(source: Source, flags: Sequence[str], options: Options) -> tuple[bytes, Report]:
     """IREE's bytecode, and the report on its kernels."""
     pipeline = Pipeline(source, flags, options)
     return pipeline.finish(), pipeline.report

@@ -24,7 +24,7 @@ from knok_lab.ir.source import Source, Span
 from knok_lab.language.mistakes import user_errors
 from knok_lab.language.ops.indexing import index
 from knok_lab.language.python_body import declares_tensors
-from knok_lab.language.tracer import holds_tensor
+from knok_lab.language.user_code import holds_tensor
 from knok_lab.language.vocabulary import VOCABULARY
 
 BUILTINS = {**VOCABULARY, "grad": grad, "value_and_grad": value_and_grad, "graph": graph}

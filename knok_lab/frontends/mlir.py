@@ -6,6 +6,7 @@ from typing import Any
 
 from knok_lab.compiler.diagnostics import LONGEST_DIAGNOSTIC
 from knok_lab.ir.errors import CompileError, SourceError, unknown_choice
+from knok_lab.ir.locations import nodes_in
 from knok_lab.ir.nodes import Function, Node, Value, flat
 from knok_lab.ir.source import Origin, Source, Span
 from knok_lab.ir.types import DTYPES, Annotation, DType, TensorType
@@ -21,7 +22,6 @@ _ELEMENTS = {
 }
 _TENSOR = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+)>")
 _POSITION = re.compile(r'"-":(\d+):(\d+)')
-_NODE = re.compile(r'"node":([1-9]\d*):')
 _TOKEN = re.compile(
     r'"(?:[^"\\\n]|\\.)*"|//.*|(?:^\s*#[\w.]+ *= *|(?<![\w.@%$]))loc\(|[()]', re.MULTILINE
 )
@@ -64,8 +64,8 @@ def _ask(source: Source, job: str, *arguments: Any) -> Mapping[str, Any]:
         reason = lines[-1 if failure.exit_code is None else 0][:LONGEST_DIAGNOSTIC]
         raise CompileError("the compiler failed on this MLIR", reason) from None
     if "error" in answer:
-        node = _NODE.search(answer["location"])
-        location = answer["ops"][int(node[1]) - 1]["at"] if node else answer["location"]
+        blamed = nodes_in(answer["location"])
+        location = answer["ops"][blamed[0] - 1]["at"] if blamed else answer["location"]
         path = _path(source, location)
         if path and (call := _CUSTOM_CALL.search(path[0].line_text)):
             raise SourceError(

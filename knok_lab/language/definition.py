@@ -12,9 +12,10 @@ import numpy as np
 from knok_lab.ir.errors import ArgumentError, KnokError, SourceError, no_reference
 from knok_lab.ir.nodes import Function, hoist_captured, unflatten
 from knok_lab.language.operands import capture, constant, tensor
+from knok_lab.language.public_ops import as_user_op, spelling
 from knok_lab.language.signature import Parameter, Signature, Sizes
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import current, spelling
+from knok_lab.language.tracer import current
 from knok_lab.language.writable import overwrite, require_writable
 from knok_lab.locks import new_lock
 
@@ -109,7 +110,7 @@ class Definition:
         if trace.origin is not None:
             return self._emit_call(*args, **kwargs)
         try:
-            return trace.as_user_op(self.signature.name, self._emit_call, args, kwargs, label)
+            return as_user_op(self.signature.name, self._emit_call, args, kwargs, label)
         except KnokError as error:
             error.message = f"in {label}, {error.message}" if label else error.message
             raise

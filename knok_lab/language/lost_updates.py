@@ -22,7 +22,7 @@ def _with_bases(tensor: Tensor | None) -> Iterator[Tensor]:
 
 
 class Updates:
-    """The augmented assignments of one trace. Times are those of `Trace.time`."""
+    """The augmented assignments of one trace. Times are those of `UserCode.time`."""
 
     def __init__(self) -> None:
         self._by_new_value: dict[Value, _Update] = {}

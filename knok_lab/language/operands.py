@@ -23,8 +23,10 @@ from knok_lab.ir.types import (
     i64,
     u64,
 )
+from knok_lab.language.public_ops import spelling
 from knok_lab.language.tensor import OPS, Tensor
-from knok_lab.language.tracer import bind, current, holds_tensor, spelling
+from knok_lab.language.tracer import bind, current
+from knok_lab.language.user_code import holds_tensor
 
 type Operand = Any  # a Tensor, a number, or whatever NumPy makes an array of
 type Axes = int | Sequence[int] | None

@@ -205,6 +205,6 @@ def _counted(count: int | None) -> str:
 
 def _name_from_locals(trace: Trace) -> None:
     """Name what was not assigned straight from an op, as in `a, b = x + 1, x + 2`."""
-    for name, held in (trace.body_frame.f_locals if trace.body_frame else {}).items():
+    for name, held in (trace.user.body_frame.f_locals if trace.user.body_frame else {}).items():
         if type(held) is Tensor and held.value.name is None:
             held.value.name = name

@@ -100,7 +100,7 @@ class Tensor:
 
         new: Tensor = OPS[op](self, other)
         if (trace := current()).origin is None:  # in the user's code, and not in an op's
-            trace.updates.record(self, new, trace.time)
+            trace.user.updates.record(self, new, trace.user.time)
         return new
 
     @property

@@ -14,10 +14,12 @@ from knok_lab.ir.source import Source
 from knok_lab.ir.types import Array, TensorType
 from knok_lab.language.operands import constant
 from knok_lab.language.ops.indexing import index, index_set
+from knok_lab.language.public_ops import as_user_op
 from knok_lab.language.signature import Parameter
 from knok_lab.language.sites import span_of, stored_names
 from knok_lab.language.tensor import OPS, Tensor
-from knok_lab.language.tracer import current, holds_tensor
+from knok_lab.language.tracer import current
+from knok_lab.language.user_code import holds_tensor
 
 
 class Writable(Tensor):
@@ -73,11 +75,11 @@ class Writable(Tensor):
         mask = self._unwritten
         start = self._read() if holds_tensor([key]) else self._latest
         if mask is True:
-            start = current().as_user_op("write", constant, (False, self.dtype, self.shape), {})
+            start = as_user_op("write", constant, (False, self.dtype, self.shape), {})
         updated = index_set(start, key, values)
         self.set(updated)
         if type(values) is Tensor:
-            current().updates.forget(values)
+            current().user.updates.forget(values)
         if mask is not False and key is not ...:
             left = mask if isinstance(mask, np.ndarray) else np.ones(self.shape, bool)
             left[key] = False
@@ -106,7 +108,7 @@ class Writable(Tensor):
 
 
 def _require_own_body(target: Tensor, name: str) -> None:
-    if target.depth != current().depth:
+    if target.depth != current().user.depth:
         raise SourceError(
             f"{name} cannot be written from inside a loop body or a branch",
             "Return the new value from the body, and write it afterwards.",

@@ -13,6 +13,7 @@ from knok_lab.compiler.program import Program
 from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices
+from knok_lab.compiler.written import WrittenProgram
 from knok_lab.ir.errors import TargetError, no_reference
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
@@ -74,7 +75,9 @@ class Instance:
         function = self.optimized.function
         if self.has_plan:
             return PlannedProgram(function, self.target, self.flags, self.choices, self.entry)
-        return Program(function, self.target, self.flags, self.edited, self.entry)
+        if self.edited or not self.has_reference:
+            return WrittenProgram(function, self.target, self.flags, self.edited, self.entry)
+        return Program(function, self.target, self.flags, self.entry)
 
     @cached_property
     def driver(self) -> str:
@@ -87,7 +90,7 @@ class Instance:
 
     @cached_property
     def executable(self) -> Executable | NativeExecutable | Isolated:
-        if self.program.edited:
+        if not self.program.is_trusted:
             return Isolated(self.program.iree_binary, self.driver)
         return load(self.program.binary, self.driver)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from knok_lab.ir.control import control_of
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
@@ -23,7 +24,7 @@ _FREE = ("constant", "broadcast")  # neither NumPy nor IREE stores these
 
 def _inside(node: Node, cost: Callable[[Node], Any]) -> Any:
     """The cost of the dearest body, for each time that it runs."""
-    return node.attributes.get("length", 1) * max(sum(map(cost, b.nodes)) for b in node.bodies)
+    return control_of(node).most_runs * max(sum(map(cost, b.nodes)) for b in node.bodies)
 
 
 def flops(node: Node) -> int:
@@ -41,7 +42,7 @@ def flops(node: Node) -> int:
 
 def _submissions(node: Node) -> int:
     """Each step of a loop and each branch is handed to the device apart."""
-    return int(_inside(node, _submissions) + node.attributes.get("length", 1)) if node.bodies else 0
+    return int(_inside(node, _submissions) + control_of(node).most_runs) if node.bodies else 0
 
 
 def _kernels(node: Node) -> int:

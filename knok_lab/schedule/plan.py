@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from knok_lab.ir.locations import Chain
 from knok_lab.ir.types import TensorType
 from knok_lab.schedule.formulas import Formula
 from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import Tiling
-
-# A node's place in `Function.walk()`, from 1, and then those of the kept calls that it lies in.
-Chain = tuple[int, ...]
 
 
 @dataclass(frozen=True)

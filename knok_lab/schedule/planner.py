@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from knok_lab.ir.control import control_of
+from knok_lab.ir.locations import Chain
 from knok_lab.ir.nodes import Function, Node, Value, scan_parts
 from knok_lab.schedule.chains import find_chains, grid_for
 from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
@@ -17,7 +19,6 @@ from knok_lab.schedule.memory import whole_lines
 from knok_lab.schedule.plan import (
     Branch,
     Buffer,
-    Chain,
     Check,
     Commit,
     Copy,
@@ -106,7 +107,7 @@ class _Planner:
         if task.node.op == STOP_IF:
             return _FOREVER
         inner = sum(self.seconds_at_risk(t) for body in task.node.bodies for t in self.tasks(body))
-        steps = max(1, task.node.attributes.get("length", 1))
+        steps = max(1, control_of(task.node).most_runs)
         return float(steps * inner + task.seconds)
 
 

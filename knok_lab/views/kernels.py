@@ -6,6 +6,7 @@ from typing import Any
 from knok_lab.analysis.kernels import Kernels, Launch
 from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.runtime.memory import format_bytes
+from knok_lab.schedule.report import Report
 from knok_lab.views.plans import plan_documents
 
 _MOST_BUFFERS = 400
@@ -20,7 +21,7 @@ _LEVELS = {
 
 
 def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
-    code = launch.code
+    dispatch, loops = launch.dispatch, launch.loops
     twins = [other.number for other in kernels.by_symbol[launch.symbol] if other is not launch]
     rows = [
         ("function", launch.symbol),
@@ -29,26 +30,30 @@ def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
             ", ".join(f"kernel {number}" for number in twins[:6]) + "…" * (len(twins) > 6),
         ),
         ("FLOPs", f"{launch.flops:,}"),
-        ("moves", format_bytes(launch.bytes)),
-        ("runs", f"{launch.repeats:,} times, in a loop" * (launch.repeats > 1)),
-        ("runs", "once, before the first call" * (launch.repeats == 0)),
-        ("runs", f"on each of {launch.tiles:,} tiles, in a chain" * (launch.tiles > 0)),
-        ("strategy", code["strategy"]),
-        ("threads", " × ".join(map(str, code["threads"]))),
+        ("moves", format_bytes(dispatch.bytes)),
+        ("runs", f"{dispatch.repeats:,} times, in a loop" * (dispatch.repeats > 1)),
+        ("runs", "once, before the first call" * (dispatch.repeats == 0)),
+        ("runs", f"on each of {dispatch.tiles:,} tiles, in a chain" * (dispatch.tiles > 0)),
+        ("strategy", loops.strategy),
+        ("threads", " × ".join(map(str, loops.threads))),
     ]
-    tiles = {_LEVELS.get(name, name.replace("_", " ")): own for name, own in code["tiles"].items()}
+    tiles = {
+        _LEVELS.get(name, name.replace("_", " ")): sizes for name, sizes in loops.tiles.items()
+    }
     return {
         "number": launch.number,
         "name": kernels.name([launch]),
         "link": kernels.whole([launch]).as_document() | {"rough": False},
         "facts": [row for row in rows if row[1]],
-        "loops": code["loops"],
-        "summed": code["summed"],
+        "loops": loops.lengths,
+        "summed": loops.summed,
         "tiles": [
-            (n, own) for n, own in tiles.items() if any(own) and len(own) == len(code["loops"])
+            (n, sizes)
+            for n, sizes in tiles.items()
+            if any(sizes) and len(sizes) == len(loops.lengths)
         ],
-        "shape": code["shape"],
-        "tile": code["tile"],
+        "shape": loops.shape,
+        "tile": loops.tile,
     }
 
 
@@ -60,32 +65,32 @@ def kernels_document(kernels: Kernels) -> list[dict[str, Any]]:
     return documents
 
 
-def memory_document(kernels: Kernels, report: dict[str, Any], names: list[str]) -> dict[str, Any]:
+def memory_document(kernels: Kernels, report: Report, names: list[str]) -> dict[str, Any]:
     """`Memory` in document.ts. `names` are those of the module's arguments."""
-    steps = len(report.get("dispatches", ()))
-    changes, buffers = [0] * (steps + 3), []
-    for buffer in report.get("buffers", ()):
-        link, is_given = kernels.link(buffer["location"]), buffer["role"] == "argument"
-        first = 1 if is_given else max(1, min(buffer["first"], steps))
-        last = max(first, steps if buffer["role"] != "temporary" else min(buffer["last"], steps))
+    steps = len(report.dispatches)
+    changes = [0] * (steps + 3)
+    buffers: list[dict[str, Any]] = []
+    for buffer in report.tensors:
+        link, is_given = kernels.link(buffer.location), buffer.role == "argument"
+        first = 1 if is_given else max(1, min(buffer.first, steps))
+        last = max(first, steps if buffer.role != "temporary" else min(buffer.last, steps))
         if not is_given:
-            changes[first] += buffer["bytes"]
-            changes[last + 1] -= buffer["bytes"]
+            changes[first] += buffer.bytes
+            changes[last + 1] -= buffer.bytes
         name = kernels.ops.name(max(link.ops)) if link.ops else "copy"
         buffers.append(
             {
-                "name": names[buffer["argument"]] if is_given else name,
-                "type": buffer["type"],
-                "role": buffer["role"],
-                "bytes": buffer["bytes"],
-                "size": format_bytes(buffer["bytes"]),
+                "name": names[buffer.argument] if is_given else name,
+                "type": buffer.type,
+                "role": buffer.role,
+                "bytes": buffer.bytes,
+                "size": format_bytes(buffer.bytes),
                 "first": first,
                 "last": last,
                 "link": link.as_document() | {"rough": False},
             }
         )
     live = list(itertools.accumulate(changes[1 : max(steps, 1) + 1]))
-    reserved = report.get("reserved", {})
     marks = {launch.mark: launch.number for launch in reversed(kernels.launches)}
     largest = sorted(range(len(buffers)), key=lambda k: -buffers[k]["bytes"])[:_MOST_BUFFERS]
     return {
@@ -96,6 +101,6 @@ def memory_document(kernels: Kernels, report: dict[str, Any], names: list[str]) 
         "steps": [marks.get(step, 0) for step in range(1, len(live) + 1)],
         "live": live,
         "peak": format_bytes(max(live)),
-        "temporary": format_bytes(reserved.get("transient", 0)),
-        "results": format_bytes(reserved.get("external", 0)),
+        "temporary": format_bytes(report.temporary_bytes),
+        "results": format_bytes(report.result_bytes),
     }

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from knok_lab.analysis.kernels import Link, spans_of
 from knok_lab.analysis.ops import TOP, Ops, facts_of, outputs_of, type_names
-from knok_lab.ir.nodes import Function, Node, Value, scan_parts
+from knok_lab.ir.control import control_of
+from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Span
 from knok_lab.runtime.memory import format_bytes
 from knok_lab.views.dot import Box, Cluster
@@ -131,7 +132,7 @@ class _Painter:
         for part in parts:
             nodes = [self.ops.nodes[number] for number in part.numbers]
             fold = f"{part.numbers[0]}-{self.ops.ends[part.numbers[-1]]}"
-            has_regions = not part.parts and any(node.op in ("scan", "cond") for node in nodes)
+            has_regions = not part.parts and any(control_of(node).is_region for node in nodes)
             can_open = bool(part.parts) or any(node.bodies for node in nodes)
             has_room = self.picture.count < MOST_BOXES
             if can_open and has_room and (fold in self.toggled) != has_regions:
@@ -210,7 +211,7 @@ class _Painter:
                 scope.boxes.update((a, inner.boxes[b]) for a, b in pairs if b in inner.boxes)
             elif node.bodies:
                 self.feeders(scope, node.operands, items)
-                ends = self.feeders(scope, node.operands[: node.op == "cond"], items)
+                ends = self.feeders(scope, control_of(node).deciders, items)
                 for body in node.bodies:
                     ends += self._region(scope, number, body, inside)
                 self._op(scope, [number], inside, ends)
@@ -234,9 +235,9 @@ class _Painter:
     def _region(self, outer: _Scope, number: int, body: Function, items: Items) -> list[int]:
         """Draws a loop's or a branch's body, and gives the boxes of its results."""
         node, scope = self.ops.nodes[number], self._scope(outer, number, body)
-        carries, own, _ = scan_parts(node, body.parameters) if node.op == "scan" else ([], [], [])
+        carries, fresh = control_of(node).changing_parameters(body)
         inside: Items = []
-        for value in (*carries, *own):
+        for value in (*carries, *fresh):
             role = "carry" if value in carries else "item"
             details = [role] * bool(value.name) + [str(value.type)]
             inside.append(box := self.picture.box("input", value.name or role, details))
@@ -249,11 +250,7 @@ class _Painter:
             scope.boxes = dict.fromkeys(body.results, box.id)
         for carry, following in zip(carries, body.results, strict=False):
             self.join(self.feeders(scope, [following], inside), scope.boxes[carry])
-        title = body.name.replace("_", " ")
-        if node.op == "scan":
-            title = f"{node.attributes['length']:,} steps"
-            title += ", last first" * node.attributes["reverse"]
-        items.append(Cluster(title, inside))
+        items.append(Cluster(control_of(node).title(body), inside))
         return self.feeders(scope, body.results, inside)
 
 

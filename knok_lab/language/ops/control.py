@@ -14,8 +14,9 @@ from knok_lab.ir.nodes import Function, Layout, Value, flatten, unflatten
 from knok_lab.ir.types import DType, TensorType, boolean, i64
 from knok_lab.language.operands import Operand, cast, constant, reshaped, sizes_of, tensor, whole
 from knok_lab.language.ops.shapes import moveaxis
+from knok_lab.language.public_ops import creation_op, user_body
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import creation_op, current
+from knok_lab.language.tracer import current
 
 Step = Callable[[list[Tensor], list[Tensor]], list[Tensor]]
 Branch = Callable[[], list[Tensor]]
@@ -101,7 +102,7 @@ def _traced(function: Callable[..., Any], *arguments: Any) -> Any:
     ):
         if isinstance(argument, Tensor) and argument.node is None:
             argument.value.name = argument.value.name or name
-    with current().user_body():
+    with user_body():
         return function(*arguments)
 
 

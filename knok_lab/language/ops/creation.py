@@ -17,8 +17,9 @@ from knok_lab.language.operands import (
 )
 from knok_lab.language.ops.elementwise import floor, where
 from knok_lab.language.ops.shapes import diagonal_offsets
+from knok_lab.language.public_ops import creation_op, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, creation_op, op
+from knok_lab.language.tracer import bind
 
 
 def _chosen(dtype: Any, shape: Any = None, default: DType = f32) -> DType:

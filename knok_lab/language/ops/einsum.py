@@ -10,8 +10,8 @@ from typing import Any
 from knok_lab.ir.errors import ShapeError
 from knok_lab.language.operands import Operand, cast, reshaped, tensors, transposed, widened
 from knok_lab.language.ops.linalg import diagonal, product, total
+from knok_lab.language.public_ops import composite
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import composite
 
 _Term = tuple[Tensor, list[str]]  # a tensor and the label of each axis
 _SUBSCRIPT = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

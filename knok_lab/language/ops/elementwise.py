@@ -22,8 +22,9 @@ from knok_lab.language.operands import (
     whole,
     widened,
 )
+from knok_lab.language.public_ops import composite, creation_op, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite, creation_op, op
+from knok_lab.language.tracer import bind
 from knok_lab.primitives.elementwise import range_error
 
 _Reader = Callable[..., list[Tensor]]

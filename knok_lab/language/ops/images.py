@@ -25,8 +25,9 @@ from knok_lab.language.operands import (
 )
 from knok_lab.language.ops.reductions import max, mean, sum
 from knok_lab.language.ops.shapes import padded
+from knok_lab.language.public_ops import composite, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite, op
+from knok_lab.language.tracer import bind
 
 type Pair = int | Sequence[int]
 

@@ -25,8 +25,10 @@ from knok_lab.language.operands import (
 )
 from knok_lab.language.ops.elementwise import minimum, where
 from knok_lab.language.ops.shapes import flatten, flip, moveaxis, replaced
+from knok_lab.language.public_ops import op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, holds_tensor, op
+from knok_lab.language.tracer import bind
+from knok_lab.language.user_code import holds_tensor
 
 
 def integers(indices: Operand) -> Tensor:

@@ -24,8 +24,9 @@ from knok_lab.language.operands import (
 )
 from knok_lab.language.ops.reductions import reduced, sum
 from knok_lab.language.ops.shapes import expand_dims, flatten, moveaxis
+from knok_lab.language.public_ops import composite, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite, op
+from knok_lab.language.tracer import bind
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

@@ -24,8 +24,9 @@ from knok_lab.language.ops.elementwise import erf, exp, log, rsqrt, stop_gradien
 from knok_lab.language.ops.indexing import integers
 from knok_lab.language.ops.reductions import max, mean, sum
 from knok_lab.language.ops.shapes import diagonal_offsets, expand_dims
+from knok_lab.language.public_ops import composite
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite
+from knok_lab.language.tracer import bind
 
 
 @composite

@@ -22,8 +22,9 @@ from knok_lab.language.operands import (
 )
 from knok_lab.language.ops.elementwise import exp, isfinite, log, sqrt, stop_gradient, where
 from knok_lab.language.ops.shapes import flatten
+from knok_lab.language.public_ops import composite, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite, op
+from knok_lab.language.tracer import bind
 
 
 def _result_shape(x: Tensor, axes: Shape, keepdims: bool) -> Shape:

@@ -27,8 +27,9 @@ from knok_lab.language.operands import (
     wholes,
 )
 from knok_lab.language.ops.elementwise import where
+from knok_lab.language.public_ops import composite, op
 from knok_lab.language.tensor import Tensor
-from knok_lab.language.tracer import bind, composite, op
+from knok_lab.language.tracer import bind
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 

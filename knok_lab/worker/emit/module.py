@@ -53,9 +53,7 @@ def _addends(function: Function, is_body: bool) -> set[Value]:
     for node in reversed(function.nodes):
         is_movement = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "movement"
         passes_on = is_movement or node.op in ("negative", "select")
-        if node.op in ("add", "subtract", "call", "cond", "scan") or (
-            passes_on and node.result in found
-        ):
+        if node.op in ("add", "subtract") or node.bodies or (passes_on and node.result in found):
             found.update(node.operands)
     return found
 
@@ -160,13 +158,21 @@ class _Emitter:
 
     def _structured(self, node: Node, operands: list[Lowered]) -> list[Lowered]:
         """The node's results, followed by the status."""
-        types, status = _types(node.results) + [_STATUS] * self.reports, self.status
-        if node.op == "cond":
-            sides = [partial(self.inside, body, operands[1:], status) for body in node.bodies]
-            return control.branch(operands[0], types, sides)
-        body = node.attributes["body"]
-        if node.op == "call":
-            return self._call(body, operands, types)
+        rules = {"call": self._call_node, "cond": self._branch, "scan": self._loop}
+        return rules[node.op](node, operands)
+
+    def _result_types(self, node: Node) -> list[TensorType]:
+        return _types(node.results) + ([_STATUS] if self.reports else [])
+
+    def _call_node(self, node: Node, operands: list[Lowered]) -> list[Lowered]:
+        return self._call(node.attributes["body"], operands, self._result_types(node))
+
+    def _branch(self, node: Node, operands: list[Lowered]) -> list[Lowered]:
+        sides = [partial(self.inside, body, operands[1:], self.status) for body in node.bodies]
+        return control.branch(operands[0], self._result_types(node), sides)
+
+    def _loop(self, node: Node, operands: list[Lowered]) -> list[Lowered]:
+        body, status = node.attributes["body"], self.status
         carries, sequences, fixed = scan_parts(node, operands)
         count, carried = len(carries), len(carries) + self.reports
 

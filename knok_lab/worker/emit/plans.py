@@ -12,12 +12,12 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import arith, flow, func, scf
 
+from knok_lab.ir.locations import Chain
 from knok_lab.ir.options import Options
 from knok_lab.ir.types import TensorType, i32
 from knok_lab.schedule.kernels import copying_kernel
 from knok_lab.schedule.plan import (
     Branch,
-    Chain,
     Check,
     Copy,
     Kernel,

@@ -8,6 +8,8 @@ from typing import Any
 
 from iree.compiler import ir
 
+from knok_lab.ir.locations import Chain, parse_location
+from knok_lab.schedule.report import Dispatch, Report, StoredTensor
 from knok_lab.worker.inspect.locations import kernel_of, mark_kernel, node_of
 from knok_lab.worker.inspect.walking import inside, within
 
@@ -36,16 +38,20 @@ def constant(value: Any) -> int:
     return int(attributes["value"].value) if "value" in attributes else 0
 
 
-def work(op: Any) -> list[str]:
-    """The locations of the ops in a kernel that compute something."""
-    found = []
+def _chains(op: Any) -> tuple[Chain, ...]:
+    return parse_location(str(op.location)).chains
+
+
+def work(op: Any) -> tuple[tuple[Chain, ...], ...]:
+    """The nodes behind each op of a kernel that computes something."""
+    found: list[tuple[Chain, ...]] = []
     for child in inside(op):
         if child.name.startswith(("linalg.", "iree_linalg_ext.")) and child.name not in _COMMON:
             steps = (step for step in inside(child) if step.name not in _COMMON)
-            found += [str(each.location) for each in (child, *steps)]
+            found += map(_chains, (child, *steps))
         else:
             found += work(child)
-    return found
+    return tuple(found)
 
 
 def traffic(op: Any) -> int:
@@ -57,9 +63,9 @@ def traffic(op: Any) -> int:
 
 class _Survey:
     def __init__(self) -> None:
-        self.kernels: list[dict[str, Any]] = []
-        self.buffers: list[dict[str, Any]] = []
-        self.holders: dict[Any, dict[str, Any]] = {}
+        self.kernels: list[Dispatch] = []
+        self.tensors: list[StoredTensor] = []
+        self.holders: dict[Any, int] = {}  # for each MLIR value, its place among `tensors`
         self.repeats, self.is_certain = 1, True
 
     def visit(self, parent: Any) -> None:
@@ -73,27 +79,28 @@ class _Survey:
 
     def _kernel(self, op: Any) -> None:
         self.kernels.append(
-            {
-                "work": work(op) or [str(op.location)],
-                "computes": bool(work(op)) or op.name == _OUR_DISPATCH,
-                "repeats": self.repeats,
-                "certain": self.is_certain,
-                "bytes": traffic(op) or sum(map(_nbytes, (*op.operands, *op.results))),
-            }
+            Dispatch(
+                work=work(op) or (_chains(op),),
+                computes=bool(work(op)) or op.name == _OUR_DISPATCH,
+                bytes=traffic(op) or sum(map(_nbytes, (*op.operands, *op.results))),
+                repeats=self.repeats,
+                is_certain=self.is_certain,
+            )
         )
         mark_kernel(op, len(self.kernels))
 
     def _region(self, op: Any) -> None:
         """What a loop reads from outside has to last until its final step."""
-        first, outer = len(self.kernels), list(self.buffers)
+        first, outer = len(self.kernels), len(self.tensors)
         around = self.repeats, self.is_certain
         self.repeats *= constant(op.operands[1]) if op.name == "scf.for" else 1
         self.is_certain &= op.name != "scf.if"
         self.visit(op)
         self.repeats, self.is_certain = around
         if op.name.startswith("scf."):
-            for buffer in outer:
-                buffer["last"] = len(self.kernels) if buffer["last"] > first else buffer["last"]
+            for place, tensor in enumerate(self.tensors[:outer]):
+                if tensor.last > first:
+                    self.tensors[place] = tensor._replace(last=len(self.kernels))
             self._values(op)
 
     def _values(self, op: Any) -> None:
@@ -102,24 +109,29 @@ class _Survey:
         if any(word in op.name for word in _ALIASES) and read:
             self.holders.update(dict.fromkeys(op.results, read[0]))
             return
-        for buffer in read:
-            buffer["last"] = max(buffer["last"], step)
-            buffer["role"] = "result" if op.name == "util.return" else buffer["role"]
+        for holder in read:
+            tensor = self.tensors[holder]
+            role = "result" if op.name == "util.return" else tensor.role
+            self.tensors[holder] = tensor._replace(last=max(tensor.last, step), role=role)
         for place, value in enumerate(op.results):
             if (tied := _tied_operand(op, place)) in self.holders:
                 self.holders[value] = self.holders[tied]
             elif _nbytes(value) and op.name != "flow.tensor.empty":
-                is_given = op.name == "hal.tensor.import"
-                self.holders[value] = {
-                    "type": str(value.type).partition(",")[0].removeprefix("tensor<").rstrip(">"),
-                    "bytes": _nbytes(value),
-                    "role": "argument" if is_given else "temporary",
-                    "argument": getattr(op.operands[0], "arg_number", 0) if is_given else 0,
-                    "location": str(op.location),
-                    "first": step,
-                    "last": step,
-                }
-                self.buffers.append(self.holders[value])
+                self.holders[value] = len(self.tensors)
+                self.tensors.append(_new_tensor(op, value, step))
+
+
+def _new_tensor(op: Any, value: Any, step: int) -> StoredTensor:
+    is_given = op.name == "hal.tensor.import"
+    return StoredTensor(
+        type=str(value.type).partition(",")[0].removeprefix("tensor<").rstrip(">"),
+        bytes=_nbytes(value),
+        role="argument" if is_given else "temporary",
+        argument=getattr(op.operands[0], "arg_number", 0) if is_given else 0,
+        location=parse_location(str(op.location)),
+        first=step,
+        last=step,
+    )
 
 
 def _tied_operand(op: Any, result: int) -> Any:
@@ -133,8 +145,8 @@ def _tied_operand(op: Any, result: int) -> Any:
     return None
 
 
-def survey(module: Any) -> dict[str, Any]:
-    """Number the kernels from 1 in their locations. Gives them, and the tensors between them."""
+def with_dispatches(report: Report, module: Any) -> Report:
+    """Number the kernels from 1 in their locations. Adds them, and the tensors between them."""
     found = _Survey()
     found.visit(module.operation)
-    return {"dispatches": found.kernels, "buffers": found.buffers}
+    return report._replace(dispatches=found.kernels, tensors=found.tensors)

@@ -1,14 +1,11 @@
-"""MLIR's locations: keeping them true, and reading them for each line of a module's text.
+"""MLIR's locations: keeping them true, and reading them for each line of a module's text."""
 
-`node:N:0` means node N of the side table. `node:N:K` means only "somewhere in kernel K".
-"""
-
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
 
+from knok_lab.ir.locations import marks_in
 from knok_lab.worker.inspect.walking import inside, within
 
 # An op's location, the kernel that it lies in or 0, and whether other kernels may share that code.
@@ -16,18 +13,16 @@ Place = tuple[str, int, bool]
 
 NOWHERE: Place = "", 0, False
 _EXECUTABLES = ".executable", ".executable.source"
-_MARK = re.compile(r'"node":(\d+):(\d+)')
 
 
 def node_of(op: Any) -> int:
     """The first node that the op's location names, or 0."""
-    node = _MARK.search(str(op.location))
-    return int(node[1]) if node else 0
+    return next((mark.node for mark in marks_in(str(op.location))), 0)
 
 
 def kernel_of(op: Any) -> int:
     """The one kernel that the op's location names, or 0."""
-    named = {int(kernel) for _, kernel in _MARK.findall(str(op.location))}
+    named = {mark.kernel for mark in marks_in(str(op.location))}
     return named.pop() if len(named) == 1 else 0
 
 
@@ -67,8 +62,8 @@ def simplify_for_llvm(root: Any, kernel: Any = None) -> None:
 def place_of(op: Any, parent: Place) -> Place:
     _, kernel, is_shared = parent
     is_kernel = op.name.startswith("flow.dispatch.") or (is_shared and "func" in op.name)
-    own = kernel_of(op) if is_kernel or op.name.endswith(".export") else 0
-    return str(op.location), own or kernel, is_shared or op.name.endswith(_EXECUTABLES)
+    named = kernel_of(op) if is_kernel or op.name.endswith(".export") else 0
+    return str(op.location), named or kernel, is_shared or op.name.endswith(_EXECUTABLES)
 
 
 def _places(op: Any, parent: Place) -> Iterator[Place]:

@@ -8,10 +8,11 @@ from typing import Any
 
 from iree.compiler.dialects import linalg
 
+from knok_lab.schedule.report import Dispatch, Loops, Report
 from knok_lab.worker.inspect.dispatches import constant, traffic, work
 from knok_lab.worker.inspect.locations import kernel_of
 from knok_lab.worker.inspect.walking import inside, symbol, within
-from knok_lab.worker.workarounds.kernels import kernels
+from knok_lab.worker.workarounds.kernels import cpu_features, kernels
 
 _WORKGROUP_LEVELS = ("distribution", "workgroup")
 _UNNAMED_LEVELS = ("workgroup", "thread", "reduction", "window")
@@ -38,36 +39,26 @@ def loop_nest(op: Any) -> tuple[list[int], list[list[int | None]]]:
     return lengths, reads
 
 
-def _code(kernel: Any) -> dict[str, Any]:
+def _described(kernel: Any) -> tuple[Loops, Dispatch]:
     ops = [op for op in within(kernel) if op.name.startswith(("linalg.", "iree_linalg_ext."))]
     ops = [op for op in ops if len(op.results) and hasattr(op.results[0].type, "shape")]
     tiled = [op for op in ops if tile_levels(op).keys() & _WORKGROUP_LEVELS]
     settings = str({item: str(kernel.attributes[item]) for item in kernel.attributes})
     strategy = re.search(r"pipeline = (?:#[\w.]+<)?(\w+)", settings)
     threads = re.search(r"workgroup_size = (\[[\d, ]*\])", settings)
-    code = {
-        "repeats": 1,  # these stand in where `dispatches.py` did not see the kernel
-        "certain": False,
-        "work": work(kernel),
-        "computes": any(op.name not in ("linalg.pack", "linalg.unpack") for op in ops),
-        "bytes": traffic(kernel),
-        "strategy": strategy[1] if strategy else "",
-        "threads": json.loads(threads[1]) if threads else [],
-    }
+    computes = any(op.name not in ("linalg.pack", "linalg.unpack") for op in ops)
+    dispatch = Dispatch(work(kernel), computes, traffic(kernel))
+    loops = Loops(strategy[1] if strategy else "", json.loads(threads[1]) if threads else [])
     if not ops:
-        return code | {"loops": [], "summed": [], "tiles": {}, "shape": [], "tile": []}
+        return loops, dispatch
     root = (tiled or ops)[-1]
     (lengths, reads), tiles = loop_nest(root), tile_levels(root)
     shape, written = list(root.results[0].type.shape), reads[-1] if reads else []
     shared = dict(enumerate(next((tiles[n] for n in _WORKGROUP_LEVELS if n in tiles), [])))
     tile = [min(n, shared.get(loop or 0) or n) for n, loop in zip(shape, written, strict=False)]
-    return code | {
-        "loops": lengths,
-        "summed": [loop for loop in range(len(lengths)) if loop not in written],
-        "tiles": tiles,
-        "shape": shape,
-        "tile": tile if tiled else [],
-    }
+    summed = [loop for loop in range(len(lengths)) if loop not in written]
+    loops = loops._replace(lengths=lengths, summed=summed, tiles=tiles, shape=shape)
+    return loops._replace(tile=tile if tiled else []), dispatch
 
 
 def _host_ops(module: Any) -> Iterator[Any]:
@@ -85,12 +76,13 @@ def _reserved(module: Any) -> dict[str, int]:
     return totals
 
 
-def schedule(module: Any) -> dict[str, Any]:
+def with_schedule(report: Report, module: Any) -> Report:
     launches = (op for op in _host_ops(module) if op.name == "stream.cmd.dispatch")
-    return {
-        "codes": {symbol(kernel): _code(kernel) for kernel in kernels(module.operation)},
-        "launches": [
-            (op.attributes["entry_points"][0].value[-1], kernel_of(op)) for op in launches
-        ],
-        "reserved": _reserved(module),
-    }
+    reserved = _reserved(module)
+    return report._replace(
+        launches=[(op.attributes["entry_points"][0].value[-1], kernel_of(op)) for op in launches],
+        kernels={symbol(kernel): _described(kernel) for kernel in kernels(module.operation)},
+        temporary_bytes=reserved["transient"],
+        result_bytes=reserved["external"],
+        features=cpu_features(module),
+    )
