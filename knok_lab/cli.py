@@ -44,7 +44,7 @@ def _open_lab(arguments: Sequence[str]) -> int:
     os.chdir(folder)
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
     start = f"--LabApp.default_url=/lab/tree/{_TOUR}"
-    launch([start, *["--allow-root"] * is_root, *arguments])
+    launch([start, *(["--allow-root"] if is_root else []), *arguments])
     return 0
 
 

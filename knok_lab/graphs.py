@@ -260,7 +260,7 @@ class Graph:
         """Try the compile choices for about `budget` seconds. The winner is kept in the cache."""
         instance, arrays = self.with_inputs(args, kwargs)
         tuning = tune(instance, arrays, budget)
-        key = next(key for key, own in self._instances.items() if own is instance)
+        key = next(key for key, known in self._instances.items() if known is instance)
         self._instances[key] = replace(instance, choices=tuning.winner)
         self._ready.clear()
         self._shortcut = no_shortcut

@@ -25,7 +25,7 @@ class Rounds:
 
     @property
     def whole(self) -> Samples:
-        return Samples(tuple(time for own in self.samples for time in own.seconds))
+        return Samples(tuple(time for samples in self.samples for time in samples.seconds))
 
     def against(self, other: Rounds) -> tuple[float, bool]:
         """How many times as fast this is, and whether that is beyond noise.
@@ -33,7 +33,7 @@ class Rounds:
         It is if all rounds but at most one agree, which chance gives 4% of the time.
         """
         ratios = [b.median / a.median for a, b in zip(self.samples, other.samples, strict=True)]
-        ratio, wins = statistics.median(ratios), sum(own > 1 for own in ratios)
+        ratio, wins = statistics.median(ratios), sum(speedup > 1 for speedup in ratios)
         is_steady = min(wins, len(ratios) - wins) <= 1
         return ratio, is_steady and abs(ratio - 1) > _SMALLEST_DIFFERENCE
 
@@ -44,7 +44,7 @@ def contest(entries: Sequence[Entry], seconds_each: float) -> list[Rounds]:
             [time_compiled(*entry, seconds_each / _ROUNDS).compiled for entry in entries]
             for _ in range(_ROUNDS)
         ]
-    return [Rounds(own) for own in zip(*rounds, strict=True)]
+    return [Rounds(samples) for samples in zip(*rounds, strict=True)]
 
 
 def largest_error(results: Sequence[Array], expected: Sequence[Array]) -> float:

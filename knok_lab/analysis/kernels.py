@@ -74,7 +74,7 @@ def _title(ops: Ops, use: int, numbers: Sequence[int]) -> str:
     is_part = whole.is_composite and sum(map(flops, nodes)) < _WHOLE_SHARE * flops(whole)
     if is_part and (inner := ops.nodes[ops.parents[numbers[nodes.index(heaviest)]]]) is not whole:
         return f"{whole.origin.op}.{inner.attributes['name']}"
-    return whole.origin.op + f".{heaviest.op}" * is_part
+    return whole.origin.op + (f".{heaviest.op}" if is_part else "")
 
 
 def describe_ops(ops: Ops, numbers: Iterable[int]) -> str:
@@ -84,7 +84,7 @@ def describe_ops(ops: Ops, numbers: Iterable[int]) -> str:
     calls = dict.fromkeys("/".join(names) for names in labels if names)
     uses = itertools.groupby(numbers, lambda number: _use(ops, number))
     titles = list(dict.fromkeys(_title(ops, use, list(steps)) for use, steps in uses))
-    titles[_MOST_NAMED_OPS:] = ["…"] * (len(titles) > _MOST_NAMED_OPS)
+    titles[_MOST_NAMED_OPS:] = ["…"] if len(titles) > _MOST_NAMED_OPS else []
     return ": ".join(filter(None, (", ".join(list(calls)[:3]), " + ".join(titles))))
 
 
@@ -134,7 +134,7 @@ class Kernels:
     def name(self, launches: Sequence[Launch]) -> str:
         """Of the ops in these launches of one code. One that computes nothing is marked a copy."""
         name = describe_ops(self.ops, self.whole(launches).ops)
-        return name + " (copy)" * (not launches[0].flops) if name else launches[0].symbol
+        return name + (" (copy)" if not launches[0].flops else "") if name else launches[0].symbol
 
     def whole(self, launches: Sequence[Launch]) -> Link:
         ops = frozenset().union(*(launch.ops for launch in launches))

@@ -25,7 +25,9 @@ def as_ranges(numbers: Iterable[int]) -> list[int]:
 
 
 def type_names(values: Sequence[Value]) -> list[str]:
-    return [str(value.type) for value in values[:_MOST_TYPES]] + ["…"] * (len(values) > _MOST_TYPES)
+    return [str(value.type) for value in values[:_MOST_TYPES]] + (
+        ["…"] if len(values) > _MOST_TYPES else []
+    )
 
 
 def outputs_of(nodes: Sequence[Node], results: Sequence[Value] = ()) -> list[Value]:

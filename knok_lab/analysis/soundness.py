@@ -36,7 +36,7 @@ def _trials(function: Function, given: Sequence[Array]) -> Iterator[tuple[str, l
     yield "on these inputs", list(given)
     for kind, edges in _EDGES.items():
         places = [k for k, v in enumerate(function.parameters) if v.type.dtype.kind == kind]
-        groups = [[place] for place in places] + [places] * (len(places) > 1)
+        groups = [[place] for place in places] + ([places] if len(places) > 1 else [])
         for edge, group in itertools.product(edges, groups):
             arguments = [np.array(x) if place in group else x for place, x in enumerate(given)]
             for place in group:

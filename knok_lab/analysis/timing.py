@@ -47,9 +47,9 @@ class Timing:
 
     @property
     def rows(self) -> list[tuple[str, str]]:
-        rows = [("device", self.device)] * bool(self.device) + [("run", repr(self.compiled))]
+        rows = ([("device", self.device)] if self.device else []) + [("run", repr(self.compiled))]
         rows += [(name, repr(samples)) for name, samples in self.phases.items()]
-        return rows + [("reference", repr(self.evaluated))] * (self.evaluated is not None)
+        return rows + ([("reference", repr(self.evaluated))] if self.evaluated is not None else [])
 
     def __repr__(self) -> str:
         return "\n".join([*(f"{name:9} {text}" for name, text in self.rows), self.comparison])

@@ -27,13 +27,13 @@ class Tuning:
 
     def __repr__(self) -> str:
         lines = [
-            f"{'→' if own == self.winner else ' '} {format_seconds(seconds):>8}  {own}"
-            for own, seconds in self.seconds.items()
+            f"{'→' if choices == self.winner else ' '} {format_seconds(seconds):>8}  {choices}"
+            for choices, seconds in self.seconds.items()
         ]
         verdict = f"It is now {self.speedup:.2f}× as fast." if self.speedup > 1 else ""
         lines.append(verdict or "No other choice was faster beyond noise.")
         return "\n".join(
-            lines + [f"{self.untried} choices did not fit the budget."] * bool(self.untried)
+            lines + ([f"{self.untried} choices did not fit the budget."] if self.untried else [])
         )
 
 
@@ -73,12 +73,16 @@ def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tunin
             tried[choices] = variant
     each = min(_LONGEST_TIMING, _TIMING_SHARE * budget / len(tried))
     rounds = dict(
-        zip(tried, contest([(own, arguments) for own in tried.values()], each), strict=True)
+        zip(
+            tried,
+            contest([(instance, arguments) for instance in tried.values()], each),
+            strict=True,
+        )
     )
     winner, speedup = next(iter(rounds)), 1.0
-    for choices, own in rounds.items():
-        ratio, is_real = own.against(next(iter(rounds.values())))
+    for choices, timed in rounds.items():
+        ratio, is_real = timed.against(next(iter(rounds.values())))
         winner, speedup = (choices, ratio) if is_real and ratio > speedup else (winner, speedup)
     remember(instance.program.function, instance.target, instance.flags, winner)
-    seconds = {choices: own.whole.median for choices, own in rounds.items()}
+    seconds = {choices: timed.whole.median for choices, timed in rounds.items()}
     return Tuning(seconds, winner, speedup, len(candidates))

@@ -40,13 +40,13 @@ class KnokExport:
 
 def _identifier(name: str) -> str:
     plain = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", name)
-    return plain + "_" * bool(_KEYWORDS.fullmatch(plain))
+    return plain + ("_" if _KEYWORDS.fullmatch(plain) else "")
 
 
 def _rust_type(type: TensorType) -> str:
     if type.dtype.name not in ELEMENTS or not type.size or len(type.shape) > MAX_RANK:
         raise DTypeError(f"knok has no tensors of {type}", f"Its types are {', '.join(ELEMENTS)}.")
-    element = "half::" * type.dtype.is_half + type.dtype.name
+    element = ("half::" if type.dtype.is_half else "") + type.dtype.name
     return f"T{len(type.shape)}<{', '.join([element, *map(str, type.shape)])}>"
 
 
@@ -64,7 +64,7 @@ def _require_same_results(instance: Instance, text: str, arguments: Sequence[Arr
 
 def export_for_knok(folder: Path, instance: Instance, arguments: Sequence[Array]) -> KnokExport:
     function, backend = instance.function, instance.target.kind.backend
-    variant = next((name for name, own in BACKENDS.items() if own == backend), None)
+    variant = next((name for name, known in BACKENDS.items() if known == backend), None)
     if variant is None:
         raise TargetError(f"knok has no backend for {instance.target.name}", "Use .to('cpu').")
     name = _identifier(function.name)

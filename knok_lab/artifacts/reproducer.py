@@ -28,7 +28,8 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     inputs = [array_file(f"input{number}", array) for number, array in enumerate(given)]
     outputs = [array_file(f"expected{number}", array) for number, array in enumerate(expected)]
     destinations = [name.replace("expected", "output") for name, _, _ in outputs]
-    destinations += ["status.npy"] * bool(program.iree_binary.checks)
+    if program.iree_binary.checks:
+        destinations.append("status.npy")
     last_changed = GENERATED if program.options(()).is_spirv else CONFIGURED
     stage = max(last_changed, instance.edited.stage if instance.edited else "input", key=position)
     schemes = sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")
@@ -40,8 +41,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         f'PATH={tools}:"$PATH":{users_tools}',
         "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
         "# for the same code. For IREE's own, compile input.mlir without --compile-from."
-        + "\n# Only configured.mlir has your changes to a stage."
-        * bool(instance.edited),
+        + ("\n# Only configured.mlir has your changes to a stage." if instance.edited else ""),
         _command(
             "iree-compile",
             "configured.mlir",

@@ -139,7 +139,7 @@ class Explorer:
 
     def _as_written(self, nodes: Iterable[Node]) -> Link:
         made = (self.ops.makers[value] for node in nodes for value in node.results[:1])
-        return Link(frozenset(self.ops.covered(number for own in made for number in own)))
+        return Link(frozenset(self.ops.covered(number for numbers in made for number in numbers)))
 
     def _rows(self, stage: str) -> Iterable[tuple[str, Link]]:
         if stage == "ir":
@@ -182,7 +182,7 @@ class Explorer:
 
     def _pass_list(self, stage: str) -> list[dict[str, Any]]:
         fields = "name", "flag", "subject", "added", "removed"
-        return [{field: getattr(own, field) for field in fields} for own in self._passes(stage)]
+        return [{field: getattr(step, field) for field in fields} for step in self._passes(stage)]
 
     def _diff(self, change: Pass) -> str:
         return "\n".join(map(_cut, str(change).splitlines()))

@@ -89,7 +89,13 @@ def _keep_details(card: Card, explorer: Explorer) -> None:
 def keep_everything(card: Card, explorer: Explorer) -> None:
     """Every view and every pass, and the details of the graph up to their limits."""
     questions = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
-    for question in ("source", "kernels", "memory", *questions, *["profile"] * bool(card.timing)):
+    for question in (
+        "source",
+        "kernels",
+        "memory",
+        *questions,
+        *(["profile"] if card.timing else []),
+    ):
         _try_to_keep(card, explorer, question)
     is_stopped = Event()
     with ThreadPoolExecutor(1) as beside:  # passes keep the compiler busy, and the rest does not

@@ -89,7 +89,8 @@ def _cpu(target: Target, arch: str) -> Target:
         else "x86_64"
     )
     flags = [f"--iree-llvmcpu-target-cpu={arch}"]
-    flags += [f"--iree-llvmcpu-target-triple={family}-unknown-linux-gnu"] * (arch != "host")
+    if arch != "host":
+        flags.append(f"--iree-llvmcpu-target-triple={family}-unknown-linux-gnu")
     obstacle = processor.obstacle(family, ())
     return replace(target, flags=(*target.flags, *flags), arch=family, obstacle=obstacle)
 
@@ -124,7 +125,7 @@ def _vulkan(target: Target, arch: str) -> Target:
         **dict.fromkeys((boolean, i8, u8), frozenset({"int8", "b8"})),
     }
     longest = _LONGEST_LAVAPIPE_LOOP if gpu and gpu.name == "llvmpipe" else math.inf
-    lacks = tuple(dtype for dtype, own in needs.items() if own - {*can.compute, *can.storage})
+    lacks = tuple(dtype for dtype, needed in needs.items() if needed - {*can.compute, *can.storage})
     return replace(target, flags=(flag,), arch=arch, lacks=lacks, longest_loop=longest)
 
 

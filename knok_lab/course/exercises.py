@@ -56,7 +56,7 @@ class Verdict:
         headline = tag(
             "b", self._headline, style=f"color:{'#008a63' if self.passed else '#d55e00'}"
         )
-        html = tag("div", headline, *[preformatted(self.hint)] * bool(self.hint))
+        html = tag("div", headline, *([preformatted(self.hint)] if self.hint else []))
         return {"text/html": str(html), MIME_TYPE: {self.exercise: self.passed}}
 
 
@@ -88,13 +88,17 @@ def traced(function: Callable[..., Any], **arrays: Array) -> Graph:
 
     def trace(sizes: Sizes) -> Function:
         with user_errors(lambda: iter(getattr(function, "__globals__", ()))), Trace() as tracer:
-            inputs = [tracer.parameter(own.sized(sizes), key) for key, own in types.items()]
+            inputs = [
+                tracer.parameter(annotation.sized(sizes), key) for key, annotation in types.items()
+            ]
             results, layout = flatten(function(*inputs))
             if not results or not all(isinstance(result, Tensor) for result in results):
                 raise SourceError(f"{name} does not return tensors", "End it with return.")
             return tracer.function(name, inputs, results, layout)
 
-    signature = Signature(name, tuple(Parameter(key, own) for key, own in types.items()))
+    signature = Signature(
+        name, tuple(Parameter(key, annotation) for key, annotation in types.items())
+    )
     return Graph(Definition(signature, trace), find_target("cpu"))
 
 

@@ -37,7 +37,9 @@ def _best_block(block: Any) -> None:
     require(min(block) >= 1, "Give (rows, vectors), each at least 1.")
     needed = registers(rows, vectors)
     require(needed <= 16, f"That needs {needed} registers, so some sums would spill to memory.")
-    fitting = (own for own in itertools.product(range(1, 16), repeat=2) if registers(*own) <= 16)
+    fitting = (
+        block for block in itertools.product(range(1, 16), repeat=2) if registers(*block) <= 16
+    )
     hint = (
         f"That fits, with {_loads(rows, vectors):.2f} loads per multiply-add. Try a squarer block."
     )

@@ -40,12 +40,16 @@ class Variant:
 class Comparison(tuple[Variant, ...]):
     def _table(self) -> list[list[str]]:
         rows = [["", "time", "against the first", "kernels", "peak memory", "error"]]
-        for own in self:
-            direction = "faster" if own.speedup > 1 else "slower"
-            pace = f"{max(own.speedup, 1 / own.speedup):.2f}× {direction}"
-            verdict = "" if own is self[0] else pace if own.is_beyond_noise else "within noise"
-            sizes = str(own.kernels), format_bytes(own.peak_bytes)
-            rows.append([own.name, repr(own.timing), verdict, *sizes, f"{own.error:.2g}"])
+        for variant in self:
+            direction = "faster" if variant.speedup > 1 else "slower"
+            pace = f"{max(variant.speedup, 1 / variant.speedup):.2f}× {direction}"
+            verdict = (
+                "" if variant is self[0] else pace if variant.is_beyond_noise else "within noise"
+            )
+            sizes = str(variant.kernels), format_bytes(variant.peak_bytes)
+            rows.append(
+                [variant.name, repr(variant.timing), verdict, *sizes, f"{variant.error:.2g}"]
+            )
         return rows
 
     def __repr__(self) -> str:
@@ -55,11 +59,11 @@ class Comparison(tuple[Variant, ...]):
         diffs = (
             tag(
                 "details",
-                tag("summary", f"From {self[0].name} to {own.name}"),
-                preformatted(own.diff[:_LONGEST_SHOWN_DIFF]),
+                tag("summary", f"From {self[0].name} to {variant.name}"),
+                preformatted(variant.diff[:_LONGEST_SHOWN_DIFF]),
             )
-            for own in self
-            if own.diff
+            for variant in self
+            if variant.diff
         )
         return str(tag("div", facts(self._table()), *diffs))
 
@@ -71,7 +75,7 @@ def _names(graphs: Sequence[Graph]) -> list[str]:
         k for k, column in enumerate(zip(*traits, strict=True)) if not k or len(set(column)) > 1
     ]
     names = UniqueNames()
-    return [names.take(" ".join(own[k] for k in telling).strip()) for own in traits]
+    return [names.take(" ".join(values[k] for k in telling).strip()) for values in traits]
 
 
 def _entry(graph: Graph, shared: Sequence[Array], is_given: bool) -> tuple[Entry, bool]:
@@ -122,6 +126,6 @@ def compare(*graphs: Graph, inputs: Sequence[Any] = (), **named: Graph) -> Compa
     rounds = contest(entries, _SECONDS_EACH)
     rows = zip([*_names(graphs), *named], rounds, entries, errors, diffs, strict=True)
     return Comparison(
-        Variant(name, own.whole, *own.against(rounds[0]), *footprint(entry[0]), error, changes)
-        for name, own, entry, error, changes in rows
+        Variant(name, timed.whole, *timed.against(rounds[0]), *footprint(entry[0]), error, changes)
+        for name, timed, entry, error, changes in rows
     )

@@ -127,7 +127,9 @@ class Sweep(list[Row]):
     def _remark(self) -> str:
         if len(self) < self.points:
             return f"Interrupted after {len(self):,} of {self.points:,} points."
-        return f"{len(self) - _MOST_SHOWN_ROWS:,} more rows." * (len(self) > _MOST_SHOWN_ROWS)
+        return (
+            f"{len(self) - _MOST_SHOWN_ROWS:,} more rows." if len(self) > _MOST_SHOWN_ROWS else ""
+        )
 
     def __repr__(self) -> str:
         return f"{text_table(self._table())}\n{self._remark}".rstrip()
@@ -207,14 +209,14 @@ def sweep(
             "there is nothing to sweep", f"Give a list for one of {', '.join(known)}."
         )
     values = [
-        list(itertools.islice(own, MOST_POINTS + 1))
-        if isinstance(own, Iterable) and not isinstance(own, str)
-        else [own]
-        for own in axes.values()
+        list(itertools.islice(axis, MOST_POINTS + 1))
+        if isinstance(axis, Iterable) and not isinstance(axis, str)
+        else [axis]
+        for axis in axes.values()
     ]
     if math.prod(map(len, values)) > MOST_POINTS:
         raise LimitError(f"the grid has more than {MOST_POINTS:,} points", "Sweep it in parts.")
-    grid = [dict(zip(axes, own, strict=True)) for own in itertools.product(*values)]
+    grid = [dict(zip(axes, point, strict=True)) for point in itertools.product(*values)]
     rows: dict[int, Row] = {}
     outcomes = _outcomes(graph, grid, executor)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(outcomes):

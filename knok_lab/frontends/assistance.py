@@ -69,7 +69,11 @@ def completions(before: str, variables: Mapping[str, Any]) -> tuple[str, list[st
             known = (
                 inspect.signature(callee).parameters.values() if inspect.isfunction(callee) else ()
             )
-            arguments = (f"{own.name}=" for own in known if own.default is not own.empty)
+            arguments = (
+                f"{parameter.name}="
+                for parameter in known
+                if parameter.default is not parameter.empty
+            )
             written = re.findall(r"\b[^\W\d]\w*", before.partition("\n")[2].removesuffix(word))
             others = [*written, *variables, *dir(builtins), *keyword.kwlist]
             choices = [*arguments, *choices, *(name for name in others if name[0] != "_")]
@@ -82,7 +86,7 @@ def _option_help(before: str) -> str:
         return ""
     usage = f"{', '.join(action.option_strings)} {action.metavar or ''}".strip()
     values = ", ".join(_VALUES.get(action.option_strings[-1], ()))
-    return f"{usage}\n\n{action.help}" + f": {values}" * bool(values)
+    return f"{usage}\n\n{action.help}" + (f": {values}" if values else "")
 
 
 def help_text(cell: str, cursor: int, variables: Mapping[str, Any]) -> str:

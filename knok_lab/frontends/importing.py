@@ -67,7 +67,9 @@ def rust_graphs(
     graphs = {}
     for name, (definition, backends) in import_rust(source, others).items():
         targets = map(find_target, [target] if target else backends or ["cpu"])
-        graphs[name] = Graph(definition, min(targets, key=lambda own: bool(own.obstacle)), flags)
+        graphs[name] = Graph(
+            definition, min(targets, key=lambda target: bool(target.obstacle)), flags
+        )
     return graphs
 
 

@@ -120,10 +120,10 @@ def _nodes(source: Source, read: Mapping[str, Any], values: list[Value]) -> tupl
 
 
 def _chosen(functions: Sequence[Mapping[str, Any]], entry: str | None) -> Mapping[str, Any]:
-    by_name = {own["name"]: own for own in functions}
+    by_name = {entry["name"]: entry for entry in functions}
     if entry is not None and entry.removeprefix("@") not in by_name:
         raise unknown_choice("function", entry, by_name)
-    public = [own for own in functions if own["is_public"]] or functions
+    public = [entry for entry in functions if entry["is_public"]] or functions
     return by_name.get((entry or "main").removeprefix("@"), public[-1])
 
 
@@ -132,13 +132,16 @@ def import_mlir(source: Source, entry: str | None) -> Definition:
         raise SourceError("the MLIR has no function", f"Write one such as {_EXAMPLE}")
     function = _chosen(functions, entry)
     name, place = function["name"], _path(source, function["location"])
-    signature = Signature(name, tuple(_parameter(source, *own) for own in function["arguments"]))
+    signature = Signature(
+        name, tuple(_parameter(source, *argument) for argument in function["arguments"])
+    )
     if not (declared := [_declared(text, "", place) for text in function["results"]]):
         raise SourceError(f"{name} returns nothing", "Return a tensor, or several.", place)
 
     def outline(sizes: Sizes) -> Function:
         parameters = tuple(
-            Value(own.annotation.sized(sizes), own.name) for own in signature.parameters
+            Value(parameter.annotation.sized(sizes), parameter.name)
+            for parameter in signature.parameters
         )
         read = _ask(source, "read_function", name, [value.type.shape for value in parameters])
         if any(size < 0 for shape in read["results"] for size in shape):
@@ -148,8 +151,8 @@ def import_mlir(source: Source, entry: str | None) -> Definition:
             )
         nodes = _nodes(source, read, values := list(parameters))
         results = [values[number] for number in read["returned"]]
-        for value, own, shape in zip(results, declared, read["results"], strict=True):
-            value.type = TensorType(own.dtype, tuple(shape))
+        for value, declared_type, shape in zip(results, declared, read["results"], strict=True):
+            value.type = TensorType(declared_type.dtype, tuple(shape))
         layout = 0 if len(results) == 1 else flat(len(results))
         return Function(name, parameters, nodes, tuple(results), layout, mlir=read["text"])
 

@@ -26,7 +26,9 @@ def _is_rust(text: str) -> bool:
 
 
 def _of_graphs(graphs: Mapping[str, Graph]) -> Cell:
-    return Cell({name: own for name, own in graphs.items() if name.isidentifier()}, dict(graphs))
+    return Cell(
+        {name: graph for name, graph in graphs.items() if name.isidentifier()}, dict(graphs)
+    )
 
 
 def _of_mlir(source: Source, options: argparse.Namespace, target: str) -> Cell:

@@ -54,19 +54,20 @@ def obstacle(needed_family: str, needed_sets: Iterable[str]) -> str:
 
 
 def _quota(
-    groups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
+    groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int | None:
     """The cores' worth of time that Linux's control groups allow, as in a container."""
     folders = [groups, groups / "cpu"]
     with contextlib.suppress(OSError):
-        for line in own.read_text().splitlines():
+        for line in membership.read_text().splitlines():
             path = Path(line.split(":", 2)[2].lstrip("/"))
             folders += [root / part for root in folders[:2] for part in (path, *path.parents)]
     quotas = []
     for folder, names in itertools.product(set(folders), _QUOTA_FILES):
         with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
             allowed, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-            quotas += [max(1, allowed // period)] if allowed > 0 else []
+            if allowed > 0:
+                quotas.append(max(1, allowed // period))
     return min(quotas, default=None)
 
 

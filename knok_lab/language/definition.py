@@ -85,10 +85,10 @@ class Definition:
         def make(sizes: Sizes) -> Function:
             function = self.function(fixed | sizes)
             pairs = zip(old, function.parameters, strict=True)
-            kept = tuple(value for own, value in pairs if own.name not in gone)
+            kept = tuple(value for parameter, value in pairs if parameter.name not in gone)
             return replace(function, parameters=kept) if gone else function
 
-        parameters = tuple(narrow(own) for own in old if own.name not in gone)
+        parameters = tuple(narrow(parameter) for parameter in old if parameter.name not in gone)
         signature = Signature(self.signature.name, parameters)
         return Definition(signature, make, inline=self.inline, is_opaque=self.is_opaque)
 

@@ -83,7 +83,9 @@ class Signature:
 
     @cached_property
     def deciders(self) -> dict[str, Parameter]:
-        return {own.name: own for own in self.parameters if own.decides_shape}
+        return {
+            parameter.name: parameter for parameter in self.parameters if parameter.decides_shape
+        }
 
     @cached_property
     def writes(self) -> tuple[int, ...]:

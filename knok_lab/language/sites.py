@@ -138,8 +138,10 @@ class Sites:
             if not is_library(entry.tb_frame.f_code.co_filename):
                 entries.append((entry.tb_frame.f_code, entry.tb_lasti))
             entry = entry.tb_next
-        own = [(code, at) for code, at in entries if not is_installed(code.co_filename)]
-        spans: Iterable[Span] = (self._site(code, at)[0] for code, at in reversed(own or entries))
+        user_entries = [(code, at) for code, at in entries if not is_installed(code.co_filename)]
+        spans: Iterable[Span] = (
+            self._site(code, at)[0] for code, at in reversed(user_entries or entries)
+        )
         return tuple(span for span, _ in itertools.groupby(spans))
 
 

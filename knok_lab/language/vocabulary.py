@@ -55,4 +55,6 @@ VOCABULARY: dict[str, Any] = {
 def plain_signature(function: Callable[..., Any]) -> inspect.Signature:
     """Without the annotations, which tell a user little."""
     parameters = inspect.signature(function).parameters.values()
-    return inspect.Signature([own.replace(annotation=own.empty) for own in parameters])
+    return inspect.Signature(
+        [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    )

@@ -127,7 +127,9 @@ class Executable:
 
     def require_results(self, arguments: Sequence[Any]) -> None:
         """A call must really give the types that the binary declares, whatever their signs."""
-        types = [t for t in self.binary.outputs if t.size] + [_STATUS] * bool(self.binary.checks)
+        types = [t for t in self.binary.outputs if t.size] + (
+            [_STATUS] if self.binary.checks else []
+        )
         outputs = self._run(self._send(arguments))
         views = (outputs.get_as_object(place, _BufferView) for place in range(len(outputs)))
         given = [(tuple(view.shape), signless(int(view.element_type))) for view in views]

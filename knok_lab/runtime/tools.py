@@ -69,7 +69,8 @@ def kernel_times(
             flags += [f"--device={driver}", "--device_allocator=caching"]
             flags.append("--device_profiling_mode=host-execution,executable-metadata")
         # The profiler keeps only 4,096 events at a time, and empties itself between calls.
-        flags += ["--device_profiling_flush_interval_ms=1"] * is_long
+        if is_long:
+            flags.append("--device_profiling_flush_interval_ms=1")
         _run_tool("iree-benchmark-module", folder, *flags, "--device_profiling_output=events")
         wanted = "dispatch", "--format=jsonl", "--dispatch_events", "events"
         records = map(json.loads, _run_tool("iree-profile", folder, *wanted).splitlines())

@@ -261,7 +261,8 @@ class _Body:
             if kept and kept[0] not in elsewhere and not elsewhere & set(buffers):
                 results.append(kept[0])
                 for side, buffer in zip(sides, buffers, strict=True):
-                    side.steps += [Copy(buffer, kept[0])] if buffer != kept[0] else []
+                    if buffer != kept[0]:
+                        side.steps.append(Copy(buffer, kept[0]))
             else:
                 results.append(self.draft.temporary(value.type))
                 for side, buffer in zip(sides, buffers, strict=True):

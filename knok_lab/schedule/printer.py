@@ -144,7 +144,8 @@ class _Printer:
         parts = [*more, *((self.loop_names[loop], step) for loop, step in index.steps)]
         parts.sort(key=lambda part: -abs(part[1]))
         texts = [name if step == 1 else f"{step} * {name}" for name, step in parts]
-        texts += [str(index.offset)] if index.offset or not parts else []
+        if index.offset or not parts:
+            texts.append(str(index.offset))
         return " + ".join(texts).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
     def _element(self, access: Access, known: dict[int, _Expression]) -> str:

@@ -25,7 +25,9 @@ def keep_channels_last(x: Tensor) -> Tensor | None:
     """A transpose from NHWC to NCHW moves past this op, to cancel against the next one back."""
     if x.op not in PRIMITIVES or not any(map(_is_turned, x.operands)):
         return None
-    if not all(_is_turned(own) or own.op in ("constant", "broadcast") for own in x.operands):
+    if not all(
+        _is_turned(operand) or operand.op in ("constant", "broadcast") for operand in x.operands
+    ):
         return None
     if x.op in ("sum", "max") and x.attributes["axes"] == (2, 3):
         return reduced(x.op, _turned_back(x.operands[0]), (1, 2))

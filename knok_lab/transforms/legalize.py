@@ -102,11 +102,11 @@ def _is_transposed(x: Tensor) -> bool:
     seen: set[Value] = set()
     pending = [x]
     while pending and len(seen) < _MOST_SEARCHED:
-        if (own := pending.pop()).value not in seen and own.op not in _PRODUCTS:
-            seen.add(own.value)
-            if own.op in ("transpose", "gather", "reverse", "windows"):
+        if (tensor := pending.pop()).value not in seen and tensor.op not in _PRODUCTS:
+            seen.add(tensor.value)
+            if tensor.op in ("transpose", "gather", "reverse", "windows"):
                 return True
-            pending += own.operands
+            pending += tensor.operands
     return bool(pending)
 
 

@@ -63,7 +63,7 @@ class Card:
     def median(self) -> str:
         if self.timing is None:
             return ""
-        return format_seconds(self.timing.median) + f" on {self.device}" * bool(self.device)
+        return format_seconds(self.timing.median) + (f" on {self.device}" if self.device else "")
 
 
 def pack(answer: Any) -> str:

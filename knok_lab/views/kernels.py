@@ -27,13 +27,16 @@ def _launch(kernels: Kernels, launch: Launch) -> dict[str, Any]:
         ("function", launch.symbol),
         (
             "same code as",
-            ", ".join(f"kernel {number}" for number in twins[:6]) + "…" * (len(twins) > 6),
+            ", ".join(f"kernel {number}" for number in twins[:6]) + ("…" if len(twins) > 6 else ""),
         ),
         ("FLOPs", f"{launch.flops:,}"),
         ("moves", format_bytes(dispatch.bytes)),
-        ("runs", f"{dispatch.repeats:,} times, in a loop" * (dispatch.repeats > 1)),
-        ("runs", "once, before the first call" * (dispatch.repeats == 0)),
-        ("runs", f"on each of {dispatch.tiles:,} tiles, in a chain" * (dispatch.tiles > 0)),
+        ("runs", (f"{dispatch.repeats:,} times, in a loop" if dispatch.repeats > 1 else "")),
+        ("runs", ("once, before the first call" if dispatch.repeats == 0 else "")),
+        (
+            "runs",
+            (f"on each of {dispatch.tiles:,} tiles, in a chain" if dispatch.tiles > 0 else ""),
+        ),
         ("strategy", loops.strategy),
         ("threads", " × ".join(map(str, loops.threads))),
     ]

@@ -38,10 +38,10 @@ def _stretches(parts: Sequence[Part], noun: str, most: int, first: int = 1) -> l
     size = 10 ** (len(str(len(parts) - 1)) - 1)
     chunks = ((at + first, parts[at : at + size]) for at in range(0, len(parts), size))
     return [
-        _run(f"{noun} {at:,} to {at + len(own) - 1:,}", _stretches(own, noun, most, at))
-        if len(own) > 1
-        else own[0]
-        for at, own in chunks
+        _run(f"{noun} {at:,} to {at + len(chunk) - 1:,}", _stretches(chunk, noun, most, at))
+        if len(chunk) > 1
+        else chunk[0]
+        for at, chunk in chunks
     ]
 
 

@@ -166,10 +166,13 @@ class _Painter:
         names = "" if is_module else ", ".join(filter(None, map(_shown_name, outputs)))
         title, types = self._title(scope, nodes[-1]), type_names(outputs)
         size = format_bytes(sum(value.type.nbytes for value in held))
-        types += [f"{len(held):,} arrays, {size}"] * bool(held)
+        if held:
+            types.append(f"{len(held):,} arrays, {size}")
         kind = "call" if any(node.bodies for node in nodes) else "op"
         kind = "backward" if nodes[0].origin.is_backward else kind
-        items.append(box := self.picture.box(kind, names or title, [title] * bool(names) + types))
+        items.append(
+            box := self.picture.box(kind, names or title, ([title] if names else []) + types)
+        )
         self.mark(box.id, numbers, self.ops.path(numbers[-1]), fold)
         self.join(feeders, box.id)
         scope.boxes.update((value, box.id) for node in nodes for value in node.results)
@@ -239,7 +242,7 @@ class _Painter:
         inside: Items = []
         for value in (*carries, *fresh):
             role = "carry" if value in carries else "item"
-            details = [role] * bool(value.name) + [str(value.type)]
+            details = ([role] if value.name else []) + [str(value.type)]
             inside.append(box := self.picture.box("input", value.name or role, details))
             self.join(self.feeders(scope, [value], inside), box.id)
             scope.boxes[value] = box.id

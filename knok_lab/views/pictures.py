@@ -55,7 +55,8 @@ def code_picture(lines: Sequence[tuple[str, Link]]) -> Picture:
     for text, link in lines:
         if link.kernels and text.strip():
             blocks = kernels.setdefault(link.kernels, [])
-            blocks += [[]] * (not blocks or (text.endswith(":") and " " not in text))
+            if not blocks or (text.endswith(":") and " " not in text):
+                blocks.append([])
             blocks[-1].append((text.strip(), link))
     picture = Picture()
     for numbers, blocks in kernels.items():

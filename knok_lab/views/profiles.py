@@ -33,7 +33,7 @@ def _link(kernel: Kernel) -> dict[str, Any]:
 
 def roofline(kernels: Sequence[Kernel], peaks: Peaks) -> dict[str, Any]:
     """A `Picture` of document.ts: GFLOP/s over FLOPs a byte, in powers of ten."""
-    placed = [own for own in kernels if own.flops and own.bytes and own.seconds]
+    placed = [kernel for kernel in kernels if kernel.flops and kernel.bytes and kernel.seconds]
     points = [
         (math.log10(k.flops / k.bytes), math.log10(k.flops / k.seconds / 1e9)) for k in placed
     ]
@@ -126,7 +126,9 @@ class ExplainedProfile(Profile):
         peaks = machine_peaks() if instance.target.kind.backend == "llvm-cpu" else None
         if peaks:  # measured at a busy moment, the roof could lie below a kernel
             rates = (
-                own.flops / own.seconds for own in profile.kernels if own.seconds > _LONG_ENOUGH
+                kernel.flops / kernel.seconds
+                for kernel in profile.kernels
+                if kernel.seconds > _LONG_ENOUGH
             )
             peaks = replace(peaks, flops=max([peaks.flops, *rates]))
         return cls(**vars(profile), findings=find(profile, kernels, peaks), peaks=peaks)
@@ -141,7 +143,8 @@ class ExplainedProfile(Profile):
                 "time": format_seconds(kernel.seconds),
                 "flops": _rate(kernel.flops, kernel.seconds),
                 "bytes": _rate(kernel.bytes, kernel.seconds),
-                "lines": ", ".join(map(str, kernel.lines[:6])) + " …" * (len(kernel.lines) > 6),
+                "lines": ", ".join(map(str, kernel.lines[:6]))
+                + (" …" if len(kernel.lines) > 6 else ""),
             }
             for kernel in self.kernels
         ]

@@ -41,7 +41,7 @@ def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
     summary = f"{written.size:,} primitives become {optimized.function.size:,}."
     if len(steps) < len(optimized.steps):
         summary += f" {len(steps)} steps are listed here, and .steps has them all."
-    count = f"{len(optimized.steps):,} step" + "s" * (len(optimized.steps) != 1)
+    count = f"{len(optimized.steps):,} step" + ("s" if len(optimized.steps) != 1 else "")
     whole = {"title": "whole graph", "place": count, "explanation": summary}
     return [
         Rewrite(whole, (written, optimized.function)),

@@ -51,7 +51,9 @@ def source_document(ops: Ops, parameters: Sequence[Span | None]) -> list[dict[st
             {
                 "label": label,
                 "lines": [(number, lines[number - 1]) for number in _shown_lines(source, spans)],
-                "spans": [{"at": at, "ops": as_ranges(own)} for at, own in expressions.items()],
+                "spans": [
+                    {"at": at, "ops": as_ranges(numbers)} for at, numbers in expressions.items()
+                ],
             }
         )
     return documents

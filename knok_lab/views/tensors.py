@@ -46,7 +46,7 @@ def statistics(array: Array) -> tuple[str, float]:
     if kind_of(array) == "float":
         missing = int(np.isnan(values).sum()) if finite.size < values.size else 0
         infinite = values.size - finite.size - missing
-        parts += [f"{missing:,} NaN"] + [f"{infinite:,} infinite"] * (infinite > 0)
+        parts += [f"{missing:,} NaN"] + ([f"{infinite:,} infinite"] if infinite > 0 else [])
     return " · ".join(parts), largest
 
 
@@ -182,9 +182,12 @@ class TensorView:
         for array in self.arrays:
             block = []
             for label, grid, _ in self._slices(array):
-                texts = [[cell.text + "*" * cell.is_wrong for cell in row] for row in grid]
+                texts = [
+                    [cell.text + ("*" if cell.is_wrong else "") for cell in row] for row in grid
+                ]
                 widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-                block += [label] * bool(label)
+                if label:
+                    block.append(label)
                 block += [
                     "  ".join(map(str.rjust, row, widths, strict=True))
                     for row in texts[not array.ndim :]
@@ -209,7 +212,8 @@ class TensorView:
         for array, (_, largest) in zip(self.arrays, self._statistics, strict=True):
             parts = []
             for label, grid, whole in self._slices(array):
-                parts += [tag("div", label, style=f"{MONO};margin-top:6px")] * bool(label)
+                if label:
+                    parts.append(tag("div", label, style=f"{MONO};margin-top:6px"))
                 beside = [self._table(grid[not array.ndim :])]
                 if whole is not None and self.heat and len(whole) > 1 and len(self.arrays) == 1:
                     png, width, height = heat_map(whole, largest)

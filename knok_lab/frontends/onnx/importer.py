@@ -25,12 +25,12 @@ def _parameter(value: Any, deciders: set[str]) -> Parameter:
     if not (declared.HasField("shape") and declared.elem_type):
         raise SourceError(f"the input {value.name} has no rank or no type", "Export it with both.")
     sizes = (
-        own.dim_value
-        if own.HasField("dim_value") and own.dim_value >= 0
-        else own.dim_param
-        if own.dim_param not in ("", "?", "None", *deciders)
+        size.dim_value
+        if size.HasField("dim_value") and size.dim_value >= 0
+        else size.dim_param
+        if size.dim_param not in ("", "?", "None", *deciders)
         else f"{value.name}_{axis}"
-        for axis, own in enumerate(declared.shape.dim)
+        for axis, size in enumerate(declared.shape.dim)
     )
     annotation = Annotation(element_type(declared.elem_type), tuple(sizes))
     return Parameter(value.name, annotation, decides_shape=value.name in deciders)
@@ -39,20 +39,30 @@ def _parameter(value: Any, deciders: set[str]) -> Parameter:
 def import_model(given: Any) -> Definition:
     model = read_model(given)
     graph, deciders = model.graph, survey(model)
-    parameters = [_parameter(own, deciders) for own in graph.input if own.name not in model.weights]
+    parameters = [
+        _parameter(value, deciders) for value in graph.input if value.name not in model.weights
+    ]
     listing = list_model(model, list(map(str, parameters)))
-    placed = (replace(own, span=span) for own, span in zip(parameters, listing.inputs, strict=True))
+    placed = (
+        replace(parameter, span=span)
+        for parameter, span in zip(parameters, listing.inputs, strict=True)
+    )
     signature = Signature(model.name, tuple(placed))
 
     def trace(sizes: Sizes) -> Function:
         scope: Scope = dict(model.weights)
         with Trace() as tracer:
-            inputs = [tracer.parameter(own.annotation.sized(sizes), own.name) for own in parameters]
-            for own, x in zip(parameters, inputs, strict=True):
-                scope[own.name] = own.value_in(sizes) if own.decides_shape else x
+            inputs = [
+                tracer.parameter(parameter.annotation.sized(sizes), parameter.name)
+                for parameter in parameters
+            ]
+            for parameter, x in zip(parameters, inputs, strict=True):
+                scope[parameter.name] = parameter.value_in(sizes) if parameter.decides_shape else x
             run_nodes(graph.node, listing.origins, Context(model.opsets, model.folder), scope)
             tracer.origin = Origin("output")
-            results = [as_tensor(look_up(scope, own.name), own.name) for own in graph.output]
+            results = [
+                as_tensor(look_up(scope, output.name), output.name) for output in graph.output
+            ]
             layout = 0 if len(results) == 1 else flat(len(results))
             function = tracer.function(model.name, inputs, results, layout)
         needed = replace(function, nodes=tuple(function.needed_for(function.results)))

@@ -48,7 +48,7 @@ def _modules_of(nodes: Sequence[Any]) -> list[tuple[str, ...]]:
     named = [place for place, node in enumerate(nodes) if node.name]
     for before, after in itertools.pairwise(named):
         pairs = zip(modules[before], modules[after], strict=False)
-        shared = tuple(own for own, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs))
+        shared = tuple(name for name, _ in itertools.takewhile(lambda p: p[0] == p[1], pairs))
         modules[before + 1 : after] = [shared] * (after - before - 1)
     return modules
 

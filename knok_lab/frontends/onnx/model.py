@@ -31,7 +31,7 @@ class Model:
 
 
 def opsets_of(proto: Any) -> dict[str, int]:
-    return {domain_of(own): own.version for own in proto.opset_import}
+    return {domain_of(opset): opset.version for opset in proto.opset_import}
 
 
 def domain_of(proto: Any) -> str:
@@ -52,8 +52,8 @@ def array_of(tensor: Any, folder: Path | None) -> Array:
     element_type(tensor.data_type)
     if external_data_helper.uses_external_data(tensor):
         _require_external_file(tensor, folder)
-        (own := onnx.TensorProto()).CopyFrom(tensor)  # reading leaves the bytes in the message
-        tensor = own
+        (copy := onnx.TensorProto()).CopyFrom(tensor)  # reading leaves the bytes in the message
+        tensor = copy
     try:
         return aligned_copy(numpy_helper.to_array(tensor, str(folder or "")))
     except (ValueError, OSError, onnx.checker.ValidationError) as error:
@@ -84,7 +84,7 @@ def _parse(content: bytes, label: str) -> Any:
 def _without_weights(proto: Any, weights: dict[str, Array]) -> Any:
     """The converter and shape inference copy their model several times."""
     graph = proto.graph
-    inputs = [own for own in graph.input if own.name not in weights]
+    inputs = [value for value in graph.input if value.name not in weights]
     small = []
     for tensor in graph.initializer:
         if tensor.name in weights and weights[tensor.name].size <= _MOST_KEPT_ELEMENTS:
@@ -106,7 +106,7 @@ def _mend_resizes(graph: Any, opset: int) -> None:
                 _mend_resizes(attribute.g, opset)
         if node.op_type == "Resize" and opset < 11:
             meaning = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "opset 10"}
-            kept = [own for own in node.attribute if own.name not in meaning]
+            kept = [attribute for attribute in node.attribute if attribute.name not in meaning]
             del node.attribute[:]
             node.attribute.extend(
                 [*kept, *map(helper.make_attribute, meaning, meaning.values(), strict=True)]
@@ -155,7 +155,9 @@ def read_model(given: Any) -> Model:
         with contextlib.suppress(DTypeError):  # as an input, it is listed with all else that is
             weights[tensor.name] = array_of(tensor, folder)
     proto = _modern(_without_weights(given, weights), label)
-    added = (own for own in proto.graph.initializer if own.name not in weights)  # by the converter
-    weights |= {own.name: array_of(own, folder) for own in added}
+    added = (
+        initializer for initializer in proto.graph.initializer if initializer.name not in weights
+    )  # by the converter
+    weights |= {initializer.name: array_of(initializer, folder) for initializer in added}
     name = re.sub(r"\W+", "_", name or given.graph.name).strip("_") or "model"
     return Model(name, label, proto.graph, opsets_of(proto), weights, folder)

@@ -32,7 +32,11 @@ def _schema(op: str, version: int, domain: str) -> Any:
 
 def _defaults(schema: Any) -> dict[str, Any]:
     attributes = schema.attributes.items() if schema else ()
-    return {name: own.default_value for name, own in attributes if own.default_value.name}
+    return {
+        name: attribute.default_value
+        for name, attribute in attributes
+        if attribute.default_value.name
+    }
 
 
 def _plain(attribute: Any, folder: Path | None) -> Any:
@@ -54,14 +58,22 @@ class Meaning:
         self.rule: Rule | None = RULES.get(self.title) if is_familiar else None
         self.inputs, self.outputs = _without_blanks(node.input), _without_blanks(node.output)
         referred = {
-            own.name: context.references.get(own.ref_attr_name) if own.ref_attr_name else own
-            for own in node.attribute
+            attribute.name: context.references.get(attribute.ref_attr_name)
+            if attribute.ref_attr_name
+            else attribute
+            for attribute in node.attribute
         }
-        self.attributes = {name: own for name, own in referred.items() if own is not None}
+        self.attributes = {
+            name: attribute for name, attribute in referred.items() if attribute is not None
+        }
 
     @property
     def subgraphs(self) -> dict[str, Any]:
-        return {name: own.g for name, own in self.attributes.items() if own.type == own.GRAPH}
+        return {
+            name: attribute.g
+            for name, attribute in self.attributes.items()
+            if attribute.type == attribute.GRAPH
+        }
 
     def settings(self) -> dict[str, Any]:
         """The rule's keyword arguments. An attribute from a later opset has its default."""
@@ -135,13 +147,15 @@ class Meaning:
             if is_fixed
             else schema.context_dependent_function_opset_versions
         )
-        version = max((own for own in versions if own <= self._version), default=min(versions))
+        version = max(
+            (known for known in versions if known <= self._version), default=min(versions)
+        )
         if is_fixed:
             content = schema.get_function_with_opset_version(version)
         else:
             call = self._resolved_node()
             content = schema.get_context_dependent_function_with_opset_version(
-                version, call.SerializeToString(), [own.SerializeToString() for own in types]
+                version, call.SerializeToString(), [type.SerializeToString() for type in types]
             )
         function = onnx.FunctionProto.FromString(content)
         opsets = {**self.context.opsets, **opsets_of(function)}

@@ -25,9 +25,11 @@ Sources = MutableMapping[str, frozenset[str]]  # the inputs whose values each va
 class _Survey:
     def __init__(self, model: Model) -> None:
         graph = model.graph
-        self.types = {own.name: own.type for own in (*graph.value_info, *graph.input)}
-        for own in graph.initializer:
-            self.types[own.name] = helper.make_tensor_type_proto(own.data_type, own.dims)
+        self.types = {value.name: value.type for value in (*graph.value_info, *graph.input)}
+        for initializer in graph.initializer:
+            self.types[initializer.name] = helper.make_tensor_type_proto(
+                initializer.data_type, initializer.dims
+            )
         self.places: dict[str, dict[str, None]] = defaultdict(dict)  # by what is not supported
         self.deciders: dict[str, str] = {}  # with the first node that each decides
 
@@ -55,9 +57,9 @@ class _Survey:
         given = [sources.get(name, _NONE) for name in meaning.inputs]
         if meaning.rule:
             pairs = list(zip(meaning.rule.kinds(), given, strict=False))
-            for name in _NONE.union(*(own for kind, own in pairs if kind is Known)):
+            for name in _NONE.union(*(names for kind, names in pairs if kind is Known)):
                 self.deciders.setdefault(name, place)
-            given = [own for kind, own in pairs if kind not in (Known, Typed)]
+            given = [names for kind, names in pairs if kind not in (Known, Typed)]
         elif meaning.has_body:
             types = [
                 self.types.get(n, _ANY_FLOATS) if n else onnx.TypeProto() for n in meaning.inputs
@@ -68,39 +70,38 @@ class _Survey:
             if len(function.output) >= len(meaning.outputs):
                 return [inner.get(name, _NONE) for name in function.output[: len(meaning.outputs)]]
         for graph in meaning.subgraphs.values():
-            local = ChainMap(dict.fromkeys((own.name for own in graph.input), _NONE), sources)
+            local = ChainMap(dict.fromkeys((value.name for value in graph.input), _NONE), sources)
             self.nodes(graph.node, meaning.context, local, place)
-            given += [local.get(own.name, _NONE) for own in graph.output]
+            given += [local.get(output.name, _NONE) for output in graph.output]
         return [_NONE.union(*given)] * len(meaning.outputs)
 
 
 def _is_small(value: Any) -> bool:
     """A list of unknown length may be a shape. Anything larger is data."""
-    sizes = [own.dim_value for own in value.type.tensor_type.shape.dim]
+    sizes = [size.dim_value for size in value.type.tensor_type.shape.dim]
     return len(sizes) <= 1 and sum(sizes) <= MOST_DECIDING_ELEMENTS
 
 
 def survey(model: Model) -> set[str]:
     """Gives the inputs that decide shapes, or raises one error for all that is not supported."""
     found, graph = _Survey(model), model.graph
-    inputs = [own for own in graph.input if own.name not in model.weights]
+    inputs = [value for value in graph.input if value.name not in model.weights]
     for value in (*inputs, *graph.output):
         found.declared(value)
-    sources = {own.name: frozenset([own.name]) for own in inputs}
+    sources = {value.name: frozenset([value.name]) for value in inputs}
     found.nodes(graph.node, Context(model.opsets, model.folder), sources, "")
-    for own in inputs:
-        if own.name in found.deciders and not _is_small(own):
-            found.places[f"a shape that depends on the data in {own.name}"][
-                found.deciders[own.name]
+    for value in inputs:
+        if value.name in found.deciders and not _is_small(value):
+            found.places[f"a shape that depends on the data in {value.name}"][
+                found.deciders[value.name]
             ] = None
     if not found.places:
         return set(found.deciders)
     lines = []
     for what, places in list(found.places.items())[:_MOST_LISTED]:
         more = len(places) - _MOST_PLACES
-        named = ", ".join(list(places)[:_MOST_PLACES]) + f" and {more:,} more" * (more > 0)
+        named = ", ".join(list(places)[:_MOST_PLACES]) + (f" and {more:,} more" if more > 0 else "")
         lines.append(f"- {what}, at {named}")
-    lines += [f"- and {len(found.places) - _MOST_LISTED:,} more"] * (
-        len(found.places) > _MOST_LISTED
-    )
+    if len(found.places) > _MOST_LISTED:
+        lines.append(f"- and {len(found.places) - _MOST_LISTED:,} more")
     raise SourceError(f"{model.label} uses what is not supported", "\n".join(lines))

@@ -65,13 +65,16 @@ def _subgraph(graph: Any, context: Context, outer: Scope) -> Body:
 
     def run(*arguments: Item) -> list[Item]:
         scope: Scope = ChainMap({}, outer)
-        scope.update((own.name, array_of(own, context.folder)) for own in graph.initializer)
-        scope.update(zip((own.name for own in graph.input), arguments, strict=True))
+        scope.update(
+            (initializer.name, array_of(initializer, context.folder))
+            for initializer in graph.initializer
+        )
+        scope.update(zip((value.name for value in graph.input), arguments, strict=True))
         run_nodes(
-            graph.node, (Origin(own.op_type, place.path) for own in graph.node), context, scope
+            graph.node, (Origin(node.op_type, place.path) for node in graph.node), context, scope
         )
         current().origin = place
-        return [look_up(scope, own.name) for own in graph.output]
+        return [look_up(scope, output.name) for output in graph.output]
 
     return run
 
@@ -80,7 +83,9 @@ def _by_rule(meaning: Meaning, given: list[Item | None], scope: Scope) -> list[I
     rule, settings = meaning.rule, meaning.settings()
     assert rule is not None
     subgraphs = meaning.subgraphs
-    settings |= {name: _subgraph(own, meaning.context, scope) for name, own in subgraphs.items()}
+    settings |= {
+        name: _subgraph(subgraph, meaning.context, scope) for name, subgraph in subgraphs.items()
+    }
     kinds = [kind for kind, _ in zip(rule.kinds(), given, strict=False)]
     if len(kinds) < len(given):
         raise SourceError(f"{meaning.title} takes at most {len(kinds)} inputs")

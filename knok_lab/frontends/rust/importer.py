@@ -36,13 +36,18 @@ def _definition(file: RustFile, item: Node, graphs: Mapping[str, Definition]) ->
     attribute = text_of(graph_attribute(item) or item)
     is_first_release = not attribute.startswith("knok_build") and "Backend" not in attribute
     reader, name, parameters = Interpreter(file, graphs, is_first_release), name_of(item), []
-    for own in reader.parameters(item):
-        type, pattern = reader.types.read(field(own, "type"), {}), field(own, "pattern")
+    for parameter_node in reader.parameters(item):
+        type, pattern = (
+            reader.types.read(field(parameter_node, "type"), {}),
+            field(parameter_node, "pattern"),
+        )
         if not isinstance(type, TensorType) or pattern.type != "identifier":
             hint = "Write x: T2<f32, 2, 3>."
-            raise file.refusal(own, "a graph's parameter needs a name and a tensor type", hint)
+            raise file.refusal(
+                parameter_node, "a graph's parameter needs a name and a tensor type", hint
+            )
         annotation = Annotation(type.dtype, type.shape)
-        parameters.append(Parameter(name_of(pattern), annotation, span=file.span(own)))
+        parameters.append(Parameter(name_of(pattern), annotation, span=file.span(parameter_node)))
     written = item.child_by_field_name("return_type")
     declared = reader.types.read(written, {})
     if not declared or "_" in spelled(declared):
@@ -51,7 +56,10 @@ def _definition(file: RustFile, item: Node, graphs: Mapping[str, Definition]) ->
 
     def trace(sizes: Sizes) -> Function:
         with Trace() as tracer:
-            inputs = [tracer.parameter(own.annotation.sized(sizes), own.name) for own in parameters]
+            inputs = [
+                tracer.parameter(parameter.annotation.sized(sizes), parameter.name)
+                for parameter in parameters
+            ]
             returned = Interpreter(file, graphs, is_first_release).run(item, inputs)
             return tracer.function(name, inputs, *flatten(returned))
 
@@ -65,20 +73,20 @@ def import_rust(
     file = RustFile(source)
     if not file.graphs:
         raise SourceError("the Rust has no graph", _EXAMPLE)
-    own: dict[str, Definition] = {}
-    graphs, backends = ChainMap(own, dict(others)), {}
+    definitions: dict[str, Definition] = {}
+    graphs, backends = ChainMap(definitions, dict(others)), {}
     try:
         for item in file.graphs:
-            if (name := name_of(item)) in own:
+            if (name := name_of(item)) in definitions:
                 raise file.refusal(
                     field(item, "name"), f"two graphs are called {name}", "Rename one."
                 )
-            own[name] = _definition(file, item, graphs)
+            definitions[name] = _definition(file, item, graphs)
             backends[name] = _backends(file, graph_attribute(item) or item)
-        for definition in own.values():
+        for definition in definitions.values():
             definition.settle()
     except RecursionError:
         raise SourceError(
             "the Rust nests too deeply", "Use let for the parts of a long expression."
         ) from None
-    return {name: (own[name], backends[name]) for name in own}
+    return {name: (definitions[name], backends[name]) for name in definitions}

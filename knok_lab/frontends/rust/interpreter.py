@@ -147,21 +147,21 @@ class Interpreter:
 
     def _block(self, node: Node, outer: _Frame, wanted: Type, *, is_body: bool = False) -> Any:
         frame = outer.inner()
-        steps = [own for own in parts(node) if own.type not in _IGNORED]
+        steps = [child for child in parts(node) if child.type not in _IGNORED]
         for step in steps:
-            own = parts(step)[0] if step.type == "expression_statement" else step
-            if own.type == "let_declaration":
-                self._let(own, frame)
-            elif own.type == "for_expression":
-                self._loop(own, frame)
-            elif own.type in ("assignment_expression", "compound_assignment_expr"):
-                self._assign(own, frame)
-            elif own.type == "return_expression" and is_body and parts(own):
-                return self._value(parts(own)[0], frame, wanted)
+            statement = parts(step)[0] if step.type == "expression_statement" else step
+            if statement.type == "let_declaration":
+                self._let(statement, frame)
+            elif statement.type == "for_expression":
+                self._loop(statement, frame)
+            elif statement.type in ("assignment_expression", "compound_assignment_expr"):
+                self._assign(statement, frame)
+            elif statement.type == "return_expression" and is_body and parts(statement):
+                return self._value(parts(statement)[0], frame, wanted)
             elif step == steps[-1] and not text_of(step).endswith(";"):
-                return self._value(own, frame, wanted)
+                return self._value(statement, frame, wanted)
             else:
-                self._value(own, frame)
+                self._value(statement, frame)
         return None
 
     def _let(self, node: Node, frame: _Frame) -> None:
@@ -189,11 +189,13 @@ class Interpreter:
             frame.variables[name_of(pattern)] = _Variable(value, is_mutable)
             _name(value, name_of(pattern))
         elif pattern.type == "tuple_pattern":
-            inner = [own for own in pattern.children if own.type == "_" or own in parts(pattern)]
+            inner = [
+                child for child in pattern.children if child.type == "_" or child in parts(pattern)
+            ]
             if not isinstance(value, tuple) or len(value) != len(inner):
                 raise self.file.refusal(pattern, f"the value is not a tuple of {len(inner)}")
-            for own, part in zip(inner, value, strict=True):
-                self._bind(own, part, frame, False)
+            for subpattern, part in zip(inner, value, strict=True):
+                self._bind(subpattern, part, frame, False)
         elif pattern.type != "_":
             raise self.file.unsupported(pattern)
 
@@ -221,7 +223,7 @@ class Interpreter:
         bounds = self._values(parts(span), frame) if span.type == "range_expression" else []
         if list(map(type, bounds)) != [int, int]:
             raise self.file.refusal(span, "a loop must be over a range", "Write for i in 0..4.")
-        turns = range(bounds[0], bounds[1] + any(own.type == "..=" for own in span.children))
+        turns = range(bounds[0], bounds[1] + any(child.type == "..=" for child in span.children))
         self._turns += max(0, turns.stop - turns.start)
         if self._turns > MAX_NODES:
             title = f"the graph's loops are past the limit of {MAX_NODES:,} turns"
@@ -233,7 +235,7 @@ class Interpreter:
     def _call(self, node: Node, frame: _Frame, wanted: Type) -> Any:
         callee, written = field(node, "function"), parts(field(node, "arguments"))
         fished = parts(callee.child_by_field_name("type_arguments"))
-        generics = [self.types.argument(own, frame.generics) for own in fished]
+        generics = [self.types.argument(generic, frame.generics) for generic in fished]
         callee = field(callee, "function") if callee.type == "generic_function" else callee
         if callee.type == "field_expression":
             return self._method(node, callee, written, frame, wanted)
@@ -251,8 +253,10 @@ class Interpreter:
         if name not in self._graphs:
             hint = nearest(name, [*ops.KNOK_OPS, *self.file.items]) or "Is its fn in the text?"
             raise self.file.refusal(callee, f"unknown function {text_of(callee)}", hint)
-        declared = [own.annotation for own in self._graphs[name].signature.parameters]
-        hints = [None if own.is_open({}) else own.sized({}) for own in declared]
+        declared = [parameter.annotation for parameter in self._graphs[name].signature.parameters]
+        hints = [
+            None if annotation.is_open({}) else annotation.sized({}) for annotation in declared
+        ]
         arguments = self._values(written, frame, hints)
         with self._at(node, frame, name):
             return self._graphs[name].call(arguments, {})
@@ -284,12 +288,16 @@ class Interpreter:
         frame: _Frame,
         wanted: Type,
     ) -> Any:
-        named = next((own for own in generics if isinstance(own, TensorType | tuple)), None)
+        named = next(
+            (generic for generic in generics if isinstance(generic, TensorType | tuple)), None
+        )
         named = None if name in ("matmul", "isnan") or name in ops.COMPARISONS else named
         output = named or wanted
         arguments = self._values(written, frame, [output] if name in ops.KEEPS_TYPE else [])
         function = ops.KNOK_OPS[name]
-        if self._is_first_release and (sizes := [own for own in generics if type(own) is int]):
+        if self._is_first_release and (
+            sizes := [generic for generic in generics if type(generic) is int]
+        ):
             function = ops.KNOK_OPS.get(f"{name}_axis", function)
             arguments += [sizes] if name == "slice" else sizes
         parameters = ops.parameters_of(function)
@@ -322,16 +330,18 @@ class Interpreter:
             raise self.file.refusal(node, f"{name_of(item)} takes {len(declared)} arguments")
         generics = dict.fromkeys(names) | dict(zip(names, given, strict=False))
         types, result = (
-            [field(own, "type") for own in declared],
+            [field(parameter, "type") for parameter in declared],
             item.child_by_field_name("return_type"),
         )
         self.types.infer(result, wanted, guessed := dict(generics))
-        arguments = self._values(written, frame, [self.types.read(own, guessed) for own in types])
-        for own, argument in zip(types, arguments, strict=True):
-            self.types.infer(own, type_of(argument), generics)
+        arguments = self._values(
+            written, frame, [self.types.read(type_node, guessed) for type_node in types]
+        )
+        for type_node, argument in zip(types, arguments, strict=True):
+            self.types.infer(type_node, type_of(argument), generics)
         self.types.infer(result, wanted, generics)
-        for own, argument, place in zip(types, arguments, written, strict=True):
-            self.types.require(argument, self.types.read(own, generics), place)
+        for type_node, argument, place in zip(types, arguments, written, strict=True):
+            self.types.require(argument, self.types.read(type_node, generics), place)
         inner = _Frame(ChainMap(), generics, (self.file.span(node), *frame.callers))
         with self._inside(item, node):
             return self._enter(item, arguments, inner, wanted)
@@ -347,15 +357,19 @@ class Interpreter:
             self._running.pop()
 
     def parameters(self, function: Node) -> list[Node]:
-        declared = [own for own in parts(field(function, "parameters")) if own.type not in _IGNORED]
-        for own in declared:
-            if own.type != "parameter" or text_of(field(own, "type")).startswith("&mut"):
-                raise self.file.unsupported(own)
+        declared = [
+            child for child in parts(field(function, "parameters")) if child.type not in _IGNORED
+        ]
+        for parameter in declared:
+            if parameter.type != "parameter" or text_of(field(parameter, "type")).startswith(
+                "&mut"
+            ):
+                raise self.file.unsupported(parameter)
         return declared
 
     def _enter(self, function: Node, arguments: Sequence[Any], frame: _Frame, wanted: Type) -> Any:
-        for own, argument in zip(self.parameters(function), arguments, strict=True):
-            self._bind(field(own, "pattern"), argument, frame, _is_mut(own))
+        for parameter, argument in zip(self.parameters(function), arguments, strict=True):
+            self._bind(field(parameter, "pattern"), argument, frame, _is_mut(parameter))
         body = field(function, "body")
         declared = self.types.read(function.child_by_field_name("return_type"), frame.generics)
         result = self._block(body, frame, declared or wanted, is_body=True)

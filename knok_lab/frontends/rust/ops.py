@@ -79,7 +79,7 @@ def _binary(op: Callable[..., Any]) -> Callable[..., Any]:
 
 def _reductions(name: str, ours: str) -> dict[str, Callable[..., Any]]:
     def along(value: Tensor, axis: int | None) -> Any:
-        return OPS[ours](value, axis, *[value.dtype] * (ours in ("sum", "prod")))
+        return OPS[ours](value, axis, *([value.dtype] if ours in ("sum", "prod") else []))
 
     return {name: lambda value: along(value, None), f"{name}_axis": along}
 

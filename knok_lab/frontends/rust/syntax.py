@@ -63,7 +63,8 @@ class RustFile:
                 raise self.refusal(node, f"syntax error: {what}", "Is the text whole?")
             if node.type in _ITEMS:
                 self.items[name_of(node)].append(node)
-                self.graphs += [node] if graph_attribute(node) else []
+                if graph_attribute(node):
+                    self.graphs.append(node)
 
     def span(self, node: Node) -> Span:
         start, end = node.start_point, node.end_point
@@ -85,7 +86,7 @@ class RustFile:
                 return None
             modules = [(item, item.parent and item.parent.parent) for item in found]
             found = [
-                item for item, own in modules if own and name_of(own) == name_of(path)
+                item for item, module in modules if module and name_of(module) == name_of(path)
             ] or found
         scope: Node | None = use
         while len(found) > 1 and (scope := scope and scope.parent):

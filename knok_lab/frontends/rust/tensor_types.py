@@ -47,8 +47,8 @@ class Types:
     def require(self, value: Any, wanted: Type, node: Node) -> None:
         if not _fits(actual := type_of(value), wanted):
             pair = actual, wanted
-            shapes = {own.shape for own in pair if isinstance(own, TensorType)}
-            is_element = all(isinstance(own, TensorType) for own in pair) and len(shapes) == 1
+            shapes = {side.shape for side in pair if isinstance(side, TensorType)}
+            is_element = all(isinstance(side, TensorType) for side in pair) and len(shapes) == 1
             raise (DTypeError if is_element else ShapeError)(
                 f"this is {spelled(actual) if actual else 'no tensor'}, "
                 f"but {spelled(wanted)} is declared",
@@ -64,7 +64,7 @@ class Types:
             return node, generics
         if (alias := self._file.find(named, "type_item")) is None:
             return node, generics
-        given = (self.argument(own, generics) for own in _arguments(node))
+        given = (self.argument(child, generics) for child in _arguments(node))
         inner = dict(zip(generic_names(alias), given, strict=False))
         return self._unaliased(field(alias, "type"), inner)
 
@@ -84,18 +84,18 @@ class Types:
             return None
         node, generics = self._unaliased(node, generics)
         if node.type == "tuple_type":
-            return tuple(self.read(own, generics) for own in parts(node))
+            return tuple(self.read(child, generics) for child in parts(node))
         if node.type != "generic_type":
             known = generics.get(name_of(node))
             return known if isinstance(known, TensorType | tuple) else None
         if not (rank := _TENSOR.fullmatch(name_of(field(node, "type")))):
             return None
         written = _arguments(node)
-        dtype, *sizes = given = [self.argument(own, generics) for own in written]
-        for own, value in zip(written, given, strict=True):
-            is_open = name_of(own) in (*generics, "_") or own.type == "block"
+        dtype, *sizes = given = [self.argument(child, generics) for child in written]
+        for child, value in zip(written, given, strict=True):
+            is_open = name_of(child) in (*generics, "_") or child.type == "block"
             if value is None and not is_open:
-                raise self._file.refusal(own, f"unknown type or size {name_of(own)}")
+                raise self._file.refusal(child, f"unknown type or size {name_of(child)}")
         if None in given:
             return None
         are_sizes = all(type(size) is int and size >= 0 for size in sizes)
@@ -112,8 +112,8 @@ class Types:
             return
         pairs: Any = [(node, actual)]
         if node.type == "tuple_type" and isinstance(actual, tuple):
-            for own, part in zip(parts(node), actual, strict=False):
-                self.infer(own, part, generics)
+            for child, part in zip(parts(node), actual, strict=False):
+                self.infer(child, part, generics)
         elif node.type == "generic_type" and isinstance(actual, TensorType):
             is_tensor = _TENSOR.fullmatch(name_of(field(node, "type")))
             pairs = (
@@ -121,9 +121,9 @@ class Types:
                 if is_tensor
                 else ()
             )
-        for own, value in pairs:
-            if generics.get(name_of(own), value) is None:
-                generics[name_of(own)] = value
+        for child, value in pairs:
+            if generics.get(name_of(child), value) is None:
+                generics[name_of(child)] = value
 
 
 def _arguments(node: Node) -> list[Node]:
@@ -132,4 +132,4 @@ def _arguments(node: Node) -> list[Node]:
 
 def generic_names(item: Node) -> list[str]:
     declared = parts(item.child_by_field_name("type_parameters"))
-    return [name_of(own) for own in declared if own.type != "lifetime_parameter"]
+    return [name_of(parameter) for parameter in declared if parameter.type != "lifetime_parameter"]

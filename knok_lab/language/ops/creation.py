@@ -31,8 +31,8 @@ def _chosen(dtype: Any, shape: Any = None, default: DType = f32) -> DType:
 @creation_op
 def full(shape: Any, fill_value: Operand, dtype: Any = None) -> Tensor:
     """A tensor filled with one value. `shape` is sizes or a type."""
-    own = fill_value.dtype if isinstance(fill_value, Tensor) else natural_dtype([fill_value])
-    chosen = _chosen(dtype, shape, f32 if isinstance(fill_value, float) else own)
+    natural = fill_value.dtype if isinstance(fill_value, Tensor) else natural_dtype([fill_value])
+    chosen = _chosen(dtype, shape, f32 if isinstance(fill_value, float) else natural)
     return stretched(cast(tensor(fill_value, chosen), chosen), sizes_of(shape))
 
 
@@ -51,8 +51,8 @@ def ones(shape: Any, dtype: Any = None) -> Tensor:
 @op
 def full_like(a: Operand, fill_value: Operand, dtype: Any = None) -> Tensor:
     """`full` with the shape and type of `a`."""
-    own = a.dtype if isinstance(a, Tensor) else natural_dtype([a])
-    return full(shape_of(a), fill_value, _chosen(dtype, default=own))
+    natural = a.dtype if isinstance(a, Tensor) else natural_dtype([a])
+    return full(shape_of(a), fill_value, _chosen(dtype, default=natural))
 
 
 @op

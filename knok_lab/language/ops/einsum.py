@@ -53,11 +53,11 @@ def _parse(subscripts: str, operands: Sequence[Tensor]) -> tuple[list[_Term], li
 def _sizes(terms: Iterable[_Term]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for x, labels in terms:
-        own = dict(zip(labels, x.shape, strict=True))
+        lengths = dict(zip(labels, x.shape, strict=True))
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.get(label, 1)
-            if own[label] != size or 1 != known != size != 1:
-                other = own[label] if own[label] != size else known
+            if lengths[label] != size or 1 != known != size != 1:
+                other = lengths[label] if lengths[label] != size else known
                 name = repr(label) if label.isalpha() else "an axis under '...'"
                 raise ShapeError(f"{name} has size {size} in {x.type}, but {other} elsewhere")
             sizes[label] = size if known == 1 else known

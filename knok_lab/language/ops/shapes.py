@@ -194,7 +194,7 @@ def tile(A: Operand, reps: int | Sequence[int]) -> Tensor:
     rank = max(x.ndim, len(counts))
     sizes = (1,) * (rank - x.ndim) + x.shape
     pairs = list(zip((1,) * (rank - len(counts)) + counts, sizes, strict=True))
-    spaced = reshaped(x, (size for _, own in pairs for size in (1, own)))
+    spaced = reshaped(x, (size for _, length in pairs for size in (1, length)))
     return reshaped(stretched(spaced, sum(pairs, ())), map(math.prod, pairs))
 
 

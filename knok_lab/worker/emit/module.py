@@ -84,7 +84,7 @@ class _Emitter:
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.reports = any(node.op == "require_range" for node in self.numbers)
         # The number of the first range check that failed. It is the hidden last result.
-        self.status = self.no_fault = [Lowered(_STATUS, number=NO_FAULT)] * self.reports
+        self.status = self.no_fault = [Lowered(_STATUS, number=NO_FAULT)] if self.reports else []
         self.checks = 0  # so far in this function, those of its callees included
         self.names = UniqueNames()
         self.callees: dict[Function, tuple[Any, int]] = {}
@@ -96,7 +96,7 @@ class _Emitter:
         body = partial(self.inside, function, status=self.no_fault)
         with ir.InsertionPoint(self.module.body):
             name = self.names.take(function.name)
-            op = control.define(name, inputs, outputs + [_STATUS] * self.reports, body)
+            op = control.define(name, inputs, outputs + ([_STATUS] if self.reports else []), body)
         if not is_entry:
             op.attributes["sym_visibility"] = ir.StringAttr.get("private")
         checks, self.checks = self.checks, outer
@@ -112,8 +112,8 @@ class _Emitter:
         results, earlier = control.call(callee, operands, types), self.checks
         self.checks += checks
 
-        def first_fault(so_far: Scalar, own: Scalar) -> Scalar:
-            return so_far.minimum(select(own < NO_FAULT, own + earlier, NO_FAULT))
+        def first_fault(so_far: Scalar, fault: Scalar) -> Scalar:
+            return so_far.minimum(select(fault < NO_FAULT, fault + earlier, NO_FAULT))
 
         if self.reports:
             reads = [(self.status[0], ()), (results[-1], ())]

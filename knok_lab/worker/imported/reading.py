@@ -49,7 +49,7 @@ def _declared(function: Any) -> dict[str, Any]:
         "name": symbol(function),
         "is_public": _is_public(function),
         "location": str(function.location),
-        "arguments": [(str(own.type), str(own.location)) for own in arguments],
+        "arguments": [(str(argument.type), str(argument.location)) for argument in arguments],
         "results": list(map(str, function.attributes["function_type"].value.results)),
     }
 
@@ -82,15 +82,15 @@ def _outline(entry: Any) -> dict[str, Any]:
             numbers.update((value, len(numbers)) for value in block.arguments)
     for op in inside(entry):
         nested = [op, *within(op)]
-        read = dict.fromkeys(numbers[v] for own in nested for v in own.operands if v in numbers)
+        read = dict.fromkeys(numbers[v] for inner in nested for v in inner.operands if v in numbers)
         if op.name.endswith(".return"):
             returned = [numbers[value] for value in op.operands]
         elif types := [str(value.type) for value in op.results]:
             ops.append({"name": op.name, "reads": [*read], "types": types, "at": str(op.location)})
             numbers.update((value, len(numbers)) for value in op.results)
         place = ir.Location.file("node", len(ops), 0) if len(op.results) else ir.Location.unknown()
-        for own in nested:
-            own.location = place
+        for inner in nested:
+            inner.location = place
     return {"ops": ops, "returned": returned}
 
 

@@ -74,7 +74,7 @@ def _step(op: Any, number: int) -> Step:
     loops = loop_nest(op)[1] if _is_loop_nest(op) else []
     by_loops = list(zip(op.operands, loops[: len(loops) - len(op.results)], strict=False))
     for place, x in enumerate(_inputs(op)):
-        read = next((own for own in by_loops if own[0] == x), None)
+        read = next((pair for pair in by_loops if pair[0] == x), None)
         if read and None not in read[1]:
             by_loops.remove(read)
             reads.append((x, partial(_through_loops, read[1], loops[number - len(op.results)])))

@@ -25,7 +25,7 @@ _LONG_DIALECT = re.compile(r"!?iree_\w+\.")
 
 
 def _title(op: Any) -> str:
-    return _LONG_DIALECT.sub("", op.name) + f" @{symbol(op)}" * bool(symbol(op))
+    return _LONG_DIALECT.sub("", op.name) + (f" @{symbol(op)}" if symbol(op) else "")
 
 
 class _Walker:

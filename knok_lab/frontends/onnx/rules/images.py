@@ -79,16 +79,16 @@ def _given(
 
 def _bordered(sweeps: list[_Sweep], auto_pad: str, ceil_mode: int = 0) -> list[_Sweep]:
     if auto_pad.startswith("SAME"):
-        totals = (max(0, own.reach - 1 - (own.size - 1) % own.stride) for own in sweeps)
-        return [own.with_border(n, auto_pad) for own, n in zip(sweeps, totals, strict=True)]
+        totals = (max(0, sweep.reach - 1 - (sweep.size - 1) % sweep.stride) for sweep in sweeps)
+        return [sweep.with_border(n, auto_pad) for sweep, n in zip(sweeps, totals, strict=True)]
     if auto_pad == "VALID":
-        sweeps = [own.with_border(0, auto_pad) for own in sweeps]
-    return [own.rounded_up() for own in sweeps] if ceil_mode else sweeps
+        sweeps = [sweep.with_border(0, auto_pad) for sweep in sweeps]
+    return [sweep.rounded_up() for sweep in sweeps] if ceil_mode else sweeps
 
 
 def _settings(sweeps: Sequence[_Sweep]) -> dict[str, Any]:
     names = "stride", "padding", "dilation"
-    return {name: [getattr(own, name) for own in sweeps] for name in names}
+    return {name: [getattr(sweep, name) for sweep in sweeps] for name in names}
 
 
 def _correlate(x: Tensor, kernel: Tensor, sweeps: list[_Sweep], groups: int) -> Tensor:
@@ -160,20 +160,22 @@ def _conv_transpose(
     """A convolution by the mirrored kernel, of the input with zeros between its elements."""
     given = _given(x, _window_of(w, kernel_shape), strides, dilations, pads)
     sweeps, crops = [], []
-    for axis, own in enumerate(given):
+    for axis, sweep in enumerate(given):
         spread, extra = (
-            (own.size - 1) * own.stride + 1,
+            (sweep.size - 1) * sweep.stride + 1,
             output_padding[axis] if output_padding else 0,
         )
         if output_shape or auto_pad.startswith("SAME"):
-            wanted = output_shape[axis - len(given)] if output_shape else own.size * own.stride
-            excess = spread + own.reach - 1 + extra - wanted
-            own, extra = own.with_border(max(0, excess), auto_pad), extra - min(0, excess)
-        before, after = own.reach - 1 - own.before, own.reach - 1 - own.after + extra
-        sweeps.append(_Sweep(spread, own.window, 1, own.dilation, max(0, before), max(0, after)))
+            wanted = output_shape[axis - len(given)] if output_shape else sweep.size * sweep.stride
+            excess = spread + sweep.reach - 1 + extra - wanted
+            sweep, extra = sweep.with_border(max(0, excess), auto_pad), extra - min(0, excess)
+        before, after = sweep.reach - 1 - sweep.before, sweep.reach - 1 - sweep.after + extra
+        sweeps.append(
+            _Sweep(spread, sweep.window, 1, sweep.dilation, max(0, before), max(0, after))
+        )
         crops.append(slice(max(0, -before), min(0, after) or None))
-    canvas = constant(0, x.dtype, (*x.shape[:2], *(own.size for own in sweeps)))
-    spaced = index_set(canvas, (..., *(slice(None, None, own.stride) for own in given)), x)
+    canvas = constant(0, x.dtype, (*x.shape[:2], *(sweep.size for sweep in sweeps)))
+    spaced = index_set(canvas, (..., *(slice(None, None, sweep.stride) for sweep in given)), x)
     by_group = flip(w, spatial_axes(w)).reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
     kernel = by_group.reshape(-1, *by_group.shape[2:])
     return _convolve(spaced, kernel, bias, sweeps, group)[..., *crops]
@@ -184,7 +186,7 @@ def _pool(pool: Callable[..., Tensor], x: Tensor, sweeps: list[_Sweep]) -> Tenso
     if len(sweeps) == 1:
         return squeeze(_pool(pool, expand_dims(x, 1), [_Sweep(), *sweeps]), 1)
     if len(sweeps) == 2:
-        return pool(x, [own.window for own in sweeps], **_settings(sweeps))
+        return pool(x, [sweep.window for sweep in sweeps], **_settings(sweeps))
     inner = _pool(pool, x.reshape(-1, *x.shape[2:]), sweeps[1:])
     outer = _pool(pool, inner.reshape(*x.shape[:2], -1), sweeps[:1])
     return outer.reshape(*outer.shape[:2], *inner.shape[1:])
@@ -224,7 +226,7 @@ def _average_pool(
     strides: Sizes = None,
 ) -> Tensor:
     sweeps = _bordered(_given(x, kernel_shape, strides, dilations, pads), auto_pad, ceil_mode)
-    if count_include_pad and any(own.overhang and own.dilation > 1 for own in sweeps):
+    if count_include_pad and any(sweep.overhang and sweep.dilation > 1 for sweep in sweeps):
         raise SourceError(
             "AveragePool with dilations, ceil_mode and count_include_pad is not supported",
             "ONNX's reference and ONNX Runtime divide its last window by different counts.",

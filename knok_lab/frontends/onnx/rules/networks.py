@@ -113,7 +113,7 @@ def _layer_norm(
     statistics = reductions.mean(wide, axes, keepdims=True), 1 / spread
     return [
         networks.layer_norm(x, scale, bias, axis=axes, eps=epsilon),
-        *(own.astype("f32") for own in statistics),
+        *(statistic.astype("f32") for statistic in statistics),
     ]
 
 
@@ -137,7 +137,7 @@ def _batch_norm(
             old * momentum + cast(new, old.dtype) * (1 - momentum)
             for old, new in zip((mean, variance), used, strict=True)
         ]
-    given = (per_channel(own, wide) for own in (*used, scale, bias))
+    given = (per_channel(vector, wide) for vector in (*used, scale, bias))
     return [cast(networks.batch_norm(wide, *given, eps=epsilon), x.dtype), *running]
 
 

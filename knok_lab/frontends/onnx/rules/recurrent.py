@@ -43,7 +43,9 @@ def _recur(
         raise ShapeError(f"the weights {r.type} do not fit the hidden size or the direction")
     biases = split(zeros((len(w), 2 * w.shape[1]), x.dtype) if bias is None else bias, 2, 1)
     empty = zeros((len(w), x.shape[1], size), x.dtype)
-    states = [empty if own is None else own.swapaxes(0, 1) if layout else own for own in starts]
+    states = [
+        empty if start is None else start.swapaxes(0, 1) if layout else start for start in starts
+    ]
 
     def run(way: int) -> list[Tensor]:
         recurrent, shift = r[way].T, biases[1][way]
@@ -58,7 +60,7 @@ def _recur(
 
         sequences = [x @ w[way].T + biases[0][way], arange(len(x))]
         is_backward = bool(way) or direction == "reverse"
-        return emit_scan(step, [own[way] for own in states], sequences, len(x), is_backward)
+        return emit_scan(step, [state[way] for state in states], sequences, len(x), is_backward)
 
     *lasts, hidden = zip(*map(run, range(len(w))), strict=True)
     every = stack(hidden, 1)

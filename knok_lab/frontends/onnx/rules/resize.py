@@ -50,9 +50,9 @@ def _cubic(gaps: Array, a: float) -> Array:
 def _blended(x: Tensor, axis: int, neighbours: Array, weights: Array) -> Tensor:
     inside, shape = neighbours.clip(0, x.shape[axis] - 1), replaced((1,) * x.ndim, axis, -1)
     terms = (
-        take(x, places, axis) * own.reshape(shape)
-        for places, own in zip(inside, weights / weights.sum(0), strict=True)
-        if own.any()
+        take(x, places, axis) * shares.reshape(shape)
+        for places, shares in zip(inside, weights / weights.sum(0), strict=True)
+        if shares.any()
     )
     total: Tensor = functools.reduce(operator.add, terms)
     return total
