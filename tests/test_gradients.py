@@ -5,7 +5,8 @@ import itertools
 import cases
 import numpy as np
 import pytest
-from helpers import graph_for, normal
+from helpers import graph_for, normal, program_of
+from scipy import special
 
 import knok_lab as kl
 from knok_lab import f32, f64
@@ -169,3 +170,37 @@ def test_backward_nodes_are_set_apart_and_tied_to_their_lines():
     line = next(origin.span.line for origin in backward if origin.op == "matmul")
     assert "node backward" in svg and f"∂ matmul, line {line}" in svg
     assert gradient.values([1, 0, 0], 1, [[1, 2, 3], [3, 2, 1]])["d_errors"].tolist() == [2, 4]
+
+
+def attention_by_hand(q, k, v, bias):
+    weights = kl.exp(q @ k.mT / 4 + bias)
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+ATTENTIONS = {
+    "causal": (lambda q, k, v, bias: kl.attention(q, k, v, causal=True), 1),
+    "with a learnt bias": (kl.attention, 0),
+    "by hand": (attention_by_hand, 0),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+@pytest.mark.parametrize(("queries", "values"), [(2560, (3, 2300, 8)), (2601, (2300, 8))])
+def test_the_gradient_of_long_attention_does_not_keep_its_scores(name, queries, values):
+    function, is_causal = ATTENTIONS[name]
+    shapes = (3, queries, 16), (3, 2300, 16), values, (3, 1, 2300), (3, queries, 8)
+    *arrays, seed = (normal(*shape, seed=seed) for seed, shape in enumerate(shapes))
+    gradient = kl.grad(lambda xs: (function(*xs) * seed).sum())
+    graph = graph_for(lambda *xs: gradient(xs), *arrays)
+
+    q, k, v, bias = map(np.float64, arrays)
+    scores = q @ k.mT / 4
+    scores = np.where(np.tri(queries, 2300), scores, -np.inf) if is_causal else scores + bias
+    weights, d_weights = special.softmax(scores, -1), seed @ v.mT
+    d_scores = weights * (d_weights - (weights * d_weights).sum(-1, keepdims=True))
+    d_bias = d_scores.sum(1, keepdims=True) * (not is_causal)
+    d_v = (weights.mT @ seed).reshape(-1, *values).sum(0)
+    expected = d_scores @ k / 4, d_scores.mT @ q / 4, d_v, d_bias
+    for result, wanted in zip(graph(*arrays), expected, strict=True):
+        kl.assert_close(result, wanted, rtol=1e-4, atol=2e-5)
+    assert program_of(graph).plan.schedule.arena_bytes < scores.size * 4 / 2

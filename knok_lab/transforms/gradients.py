@@ -16,6 +16,7 @@ from knok_lab.language.ops.control import emit_cond, emit_scan
 from knok_lab.language.tensor import Tensor
 from knok_lab.language.tracer import Trace
 from knok_lab.transforms.derivatives import DERIVATIVES, FLAT, Gradients
+from knok_lab.transforms.recomputing import attention_in_blocks
 from knok_lab.transforms.rewriter import Policy, rewrite
 
 
@@ -204,7 +205,7 @@ def _require_one_number(function: Function) -> None:
 def differentiate(function: Function, places: Layout, *, with_value: bool) -> Function:
     """The gradients of the parameters at `places`, laid out as those are."""
     _require_one_number(function)
-    function = rewrite(function, Policy())
+    function = rewrite(function, Policy([attention_in_blocks], revisits=False))
     positions, layout = flatten(places)
     order = sorted(set(positions))
     with _Differentiator() as trace:
