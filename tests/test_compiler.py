@@ -14,7 +14,7 @@ import pytest
 from helpers import graph_for, normal, program_of, run
 
 import knok_lab as kl
-from knok_lab.compiler import cache, client, planned
+from knok_lab.compiler import cache, client
 from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
 from knok_lab.process import Worker
@@ -172,17 +172,17 @@ def test_a_malformed_pass_pipeline_is_an_error(folder):
 
 
 def test_interrupt_ends_a_compile_and_keeps_the_notebook(notebook, capsys, monkeypatch):
-    share_out = planned.share_out
+    share_out = client.share_out
 
     def interrupted(*arguments):
         """Timed from the cell's start, the signal could fall between two of the worker's jobs."""
-        monkeypatch.setattr(planned, "share_out", share_out)
+        monkeypatch.setattr(client, "share_out", share_out)
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         return share_out(*arguments)
 
     notebook.run("kept = 1")
     worker = compiler_worker.start()
-    monkeypatch.setattr(planned, "share_out", interrupted)
+    monkeypatch.setattr(client, "share_out", interrupted)
     with pytest.raises(KeyboardInterrupt):
         notebook.graph(SLOW, "")
     assert worker.poll() == -signal.SIGKILL and "cpu · interrupted" in capsys.readouterr().out

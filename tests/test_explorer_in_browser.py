@@ -64,7 +64,8 @@ def test_links_go_both_ways_between_every_level(lab):
     editor.get_by_text("abs").click(position={"x": -20, "y": 6}, force=True)  # on sqrt
     instructions = lit(card, ".knok-sheet .knok-line")
     expect(instructions.first).to_contain_text("sqrt")
-    expect(instructions.filter(has_not_text=re.compile("sqrt|mov"))).to_have_count(0)
+    roots_and_their_stores = re.compile("sqrt|mov|shlq|leaq")  # the last two make an address
+    expect(instructions.filter(has_not_text=roots_and_their_stores)).to_have_count(0)
     card.locator(".knok-source").get_by_text("relu").click()
     instructions.first.locator(".knok-op").click()
     expect_lit_in_editor(editor, "relu(h @ w)")

@@ -443,7 +443,9 @@ def complaint_without(name):
     compiler = workers.compiler_worker
     compiler._command[-1] = "altered_compiler"
     compiler.call("switch_off", name)
-    is_planned = any(target.startswith("worker.") for target in WORKAROUNDS[name][0])
+    is_planned = any(
+        target.startswith(("worker.cpu.", "worker.emit.plans.")) for target in WORKAROUNDS[name][0]
+    )
     with (
         tempfile.TemporaryDirectory() as cache,
         switched_off(name, in_compiler=False),
