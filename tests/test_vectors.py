@@ -263,8 +263,17 @@ def test_transposed_weights_are_right_whether_they_are_packed_or_read_as_they_ar
 
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_a_long_product_of_a_transpose_stores_the_transpose(batch):
-    a, b = normal(*batch, 333, 77), normal(*batch, 333, 101, seed=1)
+    a, b = normal(*batch, 333, 77), normal(*batch, 333, 261, seed=1)
     graph = graph_for(lambda a, b: a[..., ::-1, 3:].mT @ b + a[..., 2:].mT[..., 1:, :] @ b, a, b)
     expected = np.float64(a[..., ::-1, 3:] + a[..., 3:]).mT @ b
     kl.assert_close(graph(a, b), expected, atol=1e-4)
     assert "TURNED" in [origins.reason.name for origins in program_of(graph).plan.origins]
+
+
+@pytest.mark.parametrize("shapes", [((2001,), (2001, 603)), ((2, 5, 9001), (2, 9001, 130))])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_deep_product_with_a_small_result_is_added_up_in_parts(shapes, dtype):
+    a, b = ((normal(*shape) * 9).astype(dtype) for shape in shapes)
+    graph = graph_for(lambda a, b: a @ b, a, b)
+    kl.assert_close(graph(a, b), (np.float64(a) @ b).astype(dtype), rtol=1e-5, atol=0.02)
+    assert max(kernel.formula.depth for kernel in program_of(graph).plan.kernels) <= 512

@@ -24,7 +24,9 @@ _NEAREST_CACHE_BYTES = 24_576
 _SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
 _FAR_ROW_BYTES, _FAR_MATRIX_BYTES, _FAR_PANELS_BYTES = 256, 2**20, 2**19
 _PANEL_STEPS, _ROW_STEPS = 96, 12  # how early a far load is asked for
+_LARGEST_PANEL_BYTES = 2**18
 _MOST_ROWS = 12
+_ROWS_FOR_A_COLUMN = 3
 _FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
 _RUNNING_TOTALS = 4  # along rows at once: enough to hide an addition's delay
 _FEW_ROWS, _MANY_TERMS = 16, 2**20
@@ -73,7 +75,10 @@ def _turns(formula: Formula, lanes: int, itemsize: int, is_packed: bool, block: 
 
 def panel_width(formula: Formula, registers: Registers) -> int:
     """That of the squarest block. It ignores the rows, so that all sizes share packed weights."""
-    return min(formula.loops[-1].length, lanes_for(formula, registers) * registers.number // 8)
+    vectors = registers.number // 8
+    if formula.depth * vectors * registers.bytes > _LARGEST_PANEL_BYTES:
+        vectors = 2  # so that a panel stays in the cache
+    return min(formula.loops[-1].length, lanes_for(formula, registers) * vectors)
 
 
 def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool) -> list[int]:
@@ -82,7 +87,8 @@ def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool)
     widths = list(range(1, min(_BUSY_ACCUMULATORS, -(-columns // lanes)) + 1))
     if is_packed:  # one panel, or several that divide the columns
         panel = panel_width(formula, registers)
-        whole = [n for n in widths if n * lanes % panel == 0 == columns % (n * lanes)]
+        fitting = (n for n in widths if formula.depth * n * registers.bytes <= _LARGEST_PANEL_BYTES)
+        whole = [n for n in fitting if n * lanes % panel == 0 == columns % (n * lanes)]
         return sorted({-(-panel // lanes), *whole})
     return widths
 
@@ -131,6 +137,9 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
         share = min(with_shares([*axes, rows], seconds)[-1].share, fitting)
         if is_packed and formula.depth * lane.length * itemsize > _SECOND_CACHE_BYTES:
             share = fitting  # each workgroup fetches its panels from afar
+            # If fewer rows fit than a panel has columns, the panel stays and the rows pass by.
+            if fitting * block.rows < (width := block.vectors * lanes):
+                share = _ROWS_FOR_A_COLUMN * width // block.rows
         groups = -(-rows.tiles // max(share, _FEWEST_ROW_TILES))
         axes.append(rows._replace(share=-(-rows.tiles // groups)))
     axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))

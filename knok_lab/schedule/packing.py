@@ -17,7 +17,7 @@ _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
 _LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
-_FEWEST_TERMS_TO_TURN, _FEWEST_COLUMNS_TO_TURN = 128, 96
+_FEWEST_TERMS_TO_TURN, _FEWEST_COLUMNS_TO_TURN = 128, 256
 _NEAR_ROW_BYTES = 128  # rows this close together are as good as a panel
 
 

@@ -23,6 +23,8 @@ _HIGHEST_MULTIPLIED_POWER = 8
 _SUMMED_BLOCK = 256
 _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lanes
 _LONGEST_RUNNING_TOTAL = 2**23  # nothing can interrupt one
+_LARGE_MATRIX_BYTES, _WIDE_ROW = 2**22, 512
+_ROWS_FOR_A_VECTOR, _ROWS_IN_A_PART = 16, 512
 _FEWEST_ROWS = 2
 _PRODUCTS = "matmul", "conv"
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
@@ -164,13 +166,31 @@ def check_extremes_only(x: Tensor) -> Tensor | None:
 
 
 def split_long_products(x: Tensor) -> Tensor | None:
-    if x.op != "matmul":
+    is_long = x.op == "matmul" and x.operands[0].shape[-1] > LONGEST_PLAIN_PRODUCT
+    return _in_parts(x, LONGEST_PLAIN_PRODUCT // 2) if is_long else None
+
+
+def split_deep_products(x: Tensor) -> Tensor | None:
+    """A CPU reads a large matrix fastest a few whole rows at a time, adding up the parts later.
+
+    That pays if the result is small, as for a vector times a matrix. Weights are packed instead.
+    """
+    if x.op != "matmul" or (right := x.operands[1]).op in ("captured", "transpose", "broadcast"):
         return None
+    (rows, columns), depth = x.shape[-2:], right.shape[-2]
+    if depth * columns * x.dtype.itemsize < _LARGE_MATRIX_BYTES:
+        return None
+    if rows == 1 and columns >= _WIDE_ROW:
+        return _in_parts(x, _ROWS_FOR_A_VECTOR) if depth >= 4 * _ROWS_FOR_A_VECTOR else None
+    is_small = max(rows, columns) <= _ROWS_IN_A_PART // 2
+    return _in_parts(x, _ROWS_IN_A_PART) if is_small and depth >= 4 * _ROWS_IN_A_PART else None
+
+
+def _in_parts(x: Tensor, longest: int) -> Tensor:
+    """A product, as the sum of products of at most this many terms."""
     left, right = x.operands
-    if left.shape[-1] <= LONGEST_PLAIN_PRODUCT:
-        return None
-    left_blocks, left_rest = _in_blocks(left, x.ndim - 1, LONGEST_PLAIN_PRODUCT // 2)
-    right_blocks, right_rest = _in_blocks(right, x.ndim - 2, LONGEST_PLAIN_PRODUCT // 2)
+    left_blocks, left_rest = _in_blocks(left, x.ndim - 1, longest)
+    right_blocks, right_rest = _in_blocks(right, x.ndim - 2, longest)
     parts = bind("matmul", moveaxis(left_blocks, -2, -3), right_blocks)
     total = bind("sum", parts, axes=(x.ndim - 2,))
     return total + bind("matmul", left_rest, right_rest) if left_rest.size else total
@@ -235,6 +255,8 @@ def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Functi
         widen_narrow_types: widen_all_but_stores,
     }
     rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
+    if is_cpu:
+        rules.insert(rules.index(widen_all_but_stores) + 1, split_deep_products)
     if is_cpu and has_f64:
         rules.append(widen_crowded_rows)
     rules.append(widen_running_sums if has_f64 else tabulate_ranges)
