@@ -18,6 +18,7 @@ _FEWEST_USES = 16
 _LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
 _LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
 _FEWEST_TERMS_TO_TURN, _FEWEST_COLUMNS_TO_TURN = 128, 256
+_CROWDING_BYTES = 2048  # lines a multiple of this apart compete for a few places in the cache
 _NEAR_ROW_BYTES = 128  # rows this close together are as good as a panel
 
 
@@ -105,12 +106,14 @@ def turn_left_operand(fused: Fused) -> tuple[Fused, Fused] | None:
         return None
     (depth,), (*outer, lane) = formula.reduced, formula.loops
     lefts = [number for number in loads if lane not in formula.dependence[number]]
-    is_long = depth.length >= _FEWEST_TERMS_TO_TURN and lane.length >= _FEWEST_COLUMNS_TO_TURN
-    if depth == lane or len(loads) != 2 or len(lefts) != 1 or not is_long:
+    if depth == lane or len(loads) != 2 or len(lefts) != 1 or depth.length < _FEWEST_TERMS_TO_TURN:
         return None
     source, dtype = loads[lefts[0]], formula.terms[lefts[0]].dtype
-    is_far = source.position.step(depth) * dtype.itemsize > _NEAR_ROW_BYTES
-    if source.row is not None or source.position.step(outer[-1]) != 1 or not is_far:
+    row_bytes = source.position.step(depth) * dtype.itemsize
+    is_crowded = row_bytes % _CROWDING_BYTES == 0
+    fewest_columns = _FEWEST_COLUMNS_TO_TURN // (8 if is_crowded else 1)
+    is_repaid = row_bytes > _NEAR_ROW_BYTES and lane.length >= fewest_columns
+    if source.row is not None or source.position.step(outer[-1]) != 1 or not is_repaid:
         return None
     loops = (*(loop for loop in outer if loop in source.position.loops), depth)
     turned, place = Value(TensorType(dtype, tuple(x.length for x in loops))), row_major(loops)
