@@ -1,7 +1,7 @@
 """How a formula's loops are run: which lies along a vector's lanes, and which workgroups share."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,7 @@ _ENOUGH_WORKGROUPS = 256  # four for each of 64 cores
 SHORT_FORMULA, _LONG_FORMULA = 12, 80  # in instructions
 _TRANSPOSED_SIDE = 8
 _LONGEST_STRIP = 256
+_FAR_ROWS_BYTES = 2**20
 _NARROWEST_STRIP, _LONGEST_STRIP_SECONDS = 192, 5e-3  # of a scatter's columns
 
 
@@ -190,7 +191,23 @@ def row_tiling(formula: Formula, lanes: int) -> Tiling:
     passes = [formula.result, *(formula.terms[n].operands[0] for n in formula.reductions)]
     lanes = _widened(lanes, max(formula.cost([number]) for number in passes) // 3, lane)
     axes = [Axis(loop) for loop in formula.loops if loop != lane]
-    return Tiling("rows", lane, lanes, with_shares(axes, seconds), seconds)
+    tiling = Tiling("rows", lane, lanes, with_shares(axes, seconds), seconds)
+    return replace(tiling, fetched_ahead=tuple((number, 1) for number in _far_rows(formula)))
+
+
+def _far_rows(formula: Formula) -> Iterator[int]:
+    """The loads whose next row should be on its way while the later passes work on this one."""
+    if (
+        len(formula.reductions) < 2
+        or len(formula.loops) < 2
+        or formula.reduced != formula.loops[-1:]
+    ):
+        return
+    for number, access in formula.loads.items():
+        size = math.prod(loop.length for loop in access.position.loops)
+        is_far = size * formula.terms[number].dtype.itemsize > _FAR_ROWS_BYTES
+        if is_far and access.row is None and access.position.step(formula.loops[-1]) == 1:
+            yield number
 
 
 def prefers_rows(formula: Formula) -> bool:

@@ -26,7 +26,9 @@ def widen_crowded_rows(x: Tensor) -> Tensor | None:
     bin_of_row = where(is_crowded, bind("cumsum", cast(is_crowded, i64), axis=0), 0)
     bins, count = bind("gather", bin_of_row, rows, axis=0), rows.size // LONGEST_PLAIN_SUM + 1
     row_of_bin = bind("scatter", constant(0, rows.dtype, (count,)), bins, rows, add=False)
-    totals = _added(constant(-0.0, f64, (count, *x.shape[1:])), bins, cast(updates, f64))
+    sources = where(bins == 0, 0, bind("iota", size=rows.size))  # unused ones need not be fetched
+    wide = cast(bind("gather", updates, sources, axis=0), f64)
+    totals = _added(constant(-0.0, f64, (count, *x.shape[1:])), bins, wide)
 
     # Adding -0.0 changes no number.
     is_plain = reshaped(bins == 0, rows.shape + (1,) * (x.ndim - 1))

@@ -6,6 +6,7 @@ from functools import partial
 
 from knok_lab.schedule.formulas import REDUCTIONS, Formula, instructions
 from knok_lab.schedule.indices import Index, Loop
+from knok_lab.schedule.memory import CACHE_LINE
 from knok_lab.worker.cpu import memory
 from knok_lab.worker.cpu.emitter import Emitter, Point, Position
 from knok_lab.worker.cpu.grid import each_tile
@@ -93,8 +94,24 @@ class _Rows:
                 value = memory.load_spaced(buffer, dtype, start, 1, point.count, emitter.lanes)
                 emitter.bind(number, point, value)
 
+    def _fetch_ahead(self, point: Point) -> None:
+        """Ask for this part of the next row, and of the output, so that memory is never idle."""
+        emitter, formula = self.emitter, self.formula
+        wanted = [(formula.result, formula.store)] if emitter.tiling.fetched_ahead else []
+        for number, rows in emitter.tiling.fetched_ahead:
+            position = formula.loads[number].position
+            ahead = position.shifted(rows * position.step(formula.loops[-2]))
+            wanted.append((number, formula.loads[number]._replace(position=ahead)))
+        for number, access in wanted:
+            for lane in range(0, point.count, CACHE_LINE // formula.terms[number].dtype.itemsize):
+                memory.prefetch(
+                    emitter.buffers[access.buffer], emitter.address(access, point, lane)
+                )
+
     def _take_in(self, this_pass: int, point: Point, totals: list[Scalar]) -> list[Scalar]:
         self._share(this_pass, point)
+        if this_pass == 1:
+            self._fetch_ahead(point)
         (old,), lanes = totals, self.emitter.lanes
         new = self.emitter.accumulate(self.formula.reductions[this_pass], old, point)
         if point.count == lanes:
