@@ -277,3 +277,13 @@ def test_a_deep_product_with_a_small_result_is_added_up_in_parts(shapes, dtype):
     graph = graph_for(lambda a, b: a @ b, a, b)
     kl.assert_close(graph(a, b), (np.float64(a) @ b).astype(dtype), rtol=1e-5, atol=0.02)
     assert max(kernel.formula.depth for kernel in program_of(graph).plan.kernels) <= 512
+
+
+@pytest.mark.parametrize("shape", [(2,), (3, 9), (4, 1, 3), (1, 2)])
+def test_short_running_totals_that_are_converted_at_once(shape):
+    def function(m, x):
+        totals = [m.cumsum(x, axis, np.int8) for axis in range(x.ndim)]
+        return *totals, m.cumsum(x * 2, -1).astype(np.float32), m.cumsum(x, 0) > 3
+
+    x = np.int8(normal(*shape) * 50)
+    np.testing.assert_equal(graph_for(lambda x: function(kl, x), x)(x), function(np, x))

@@ -97,7 +97,9 @@ class Formula:
         found: list[frozenset[Loop]] = []
         for term in self.terms:
             loops = frozenset[Loop]().union(*(found[operand] for operand in term.operands))
-            if term.op in REDUCTIONS:
+            if term.op == "cumsum":  # it has a new total at each step
+                loops = frozenset(self.loops + self.reduced)
+            elif term.op in REDUCTIONS:
                 loops = frozenset(self.loops) - frozenset(self.reduced)
             elif term.op == "load" and term.detail.buffer == 0:  # any step may have changed it
                 loops = frozenset(self.loops)
