@@ -170,7 +170,12 @@ def split_long_products(x: Tensor) -> Tensor | None:
     return _in_parts(x, LONGEST_PLAIN_PRODUCT // 2) if is_long else None
 
 
-def split_deep_products(x: Tensor) -> Tensor | None:
+def split_products_for_caches(x: Tensor) -> Tensor | None:
+    in_short_parts = _split_deep_product(x)
+    return split_long_products(x) if in_short_parts is None else in_short_parts
+
+
+def _split_deep_product(x: Tensor) -> Tensor | None:
     """A CPU reads a large matrix fastest a few whole rows at a time, adding up the parts later.
 
     That pays if the result is small, as for a vector times a matrix. Weights are packed instead.
@@ -252,11 +257,10 @@ def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Functi
     swap: dict[Rule, Rule] = {
         split_long_reductions: split_all_but_rows,
         split_long_cumsums: widen_long_cumsums,
+        split_long_products: split_products_for_caches,
         widen_narrow_types: widen_all_but_stores,
     }
     rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
-    if is_cpu:
-        rules.insert(rules.index(widen_all_but_stores) + 1, split_deep_products)
     if is_cpu and has_f64:
         rules.append(widen_crowded_rows)
     rules.append(widen_running_sums if has_f64 else tabulate_ranges)
