@@ -29,6 +29,12 @@ _STEPS = (
     *("{x}.reshape({size}, -1)", "{x}.reshape(2, -1)", "{x}[None]", "flip({x}, {axis})"),
     *("{x}[1:]", "{x}[..., ::2]", "{x}[-1]", "{x}[..., ::-3]", "{x}[..., :-1]", "tril({x})"),
     *("concat([{x}, {y}], axis={axis})", "stack([{x}, {y}], axis={axis})", "pad({x}, 1)"),
+    *(
+        "pad({x}, (2, 0), constant_values=1)[..., :-2] * {x}",
+        "pad({x}, 1)[1:] * 2",
+        "roll({x}, 3, -1) - {x}",
+    ),
+    *("tanh(concat([-{x}[..., 3:], {y}[..., :3]], -1))", "pad({x}, (1, 3)).max({axis})"),
     *("roll({x}, 1, {axis})", "repeat({x}, 2, axis={axis})", "tile({x}, 2)"),
     *("take({x}, ids % {size}, axis={axis})", "{x}.at[ids % len({x})].add(1)"),
     *("{x}.at[0].set({x}[-1])", "{x}.at[..., 1::2].add({x}[..., 1::2])"),

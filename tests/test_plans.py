@@ -1,6 +1,8 @@
 """What a plan fuses, and the module that holds it for IREE's runtime."""
 
+import ctypes
 import itertools
+import mmap
 import random
 from dataclasses import replace
 
@@ -29,6 +31,9 @@ FUSED = {
     "a pool": (lambda x: kl.max_pool2d(kl.relu(x)) * 2, [(2, 8, 8, 16)], 1),
     "attention": (lambda x: kl.attention(x, x, x, causal=True), [(2, 40, 16)], 3),
     "a stencil": (lambda u: u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 2:], [(30, 50)], 1),
+    "a padded stencil": (lambda u: (p := kl.pad(u, 1))[2:, 1:-1] - p[1:-1, :-2], [(30, 50)], 1),
+    "rotary positions": (lambda x: kl.concat([-x[:, 32:], x[:, :32]], 1) * x + x, [(9, 64)], 1),
+    "a padded pool": (lambda x: kl.max_pool2d(x, 3, 2, padding=1), [(2, 8, 8, 16)], 1),
 }
 
 
@@ -37,7 +42,7 @@ def test_what_shares_a_kernel(name):
     function, shapes, most = FUSED[name]
     arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     graph = graph_for(function, *arrays)
-    launches = [x for x in program_of(graph).plan.origins if not x.reason.only_copies]
+    launches = [x for x in program_of(graph).plan.origins if not x.only_copies]
     assert len(launches) <= most and graph.check(*arrays).passed
 
 
@@ -51,13 +56,107 @@ def test_the_loop_nests_on_the_card_compute_the_result_in_python(name):
     function, shapes, _ = FUSED[name]
     arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     graph = graph_for(function, *arrays)
-    scope = {**vars(np), "erf": special.erf, "range": range, "f32": np.float32}
+    scope = {**vars(np), "erf": special.erf, "range": range, "f32": np.float32, "i32": int}
     scope |= {f"x{place}": array.ravel() for place, array in enumerate(arrays)}
     for kernel in kernels_on_the_card(graph, arrays):
         target = scope[f"out{kernel['number']}"] = {}
         exec("\n".join(line["text"] for line in kernel["nest"]), scope)
     computed = np.array([target[place] for place in range(len(target))], np.float32)
     kl.assert_close(computed, graph.reference(*arrays).ravel(), atol=1e-4)
+
+
+def shifted_every_way(m, x):
+    padded = m.pad(x, ((1, 2), (3, 70)), constant_values=1)
+    return m.maximum(padded[:-3, :-73], padded[3:, 73:]), padded[:, 2:-1].max(1), padded.min(0)
+
+
+PARTS = {
+    "a pad": shifted_every_way,
+    "a pad of a roll": lambda m, x: (m.maximum(m.pad(m.roll(x, (2, -5), (0, 1)), 2), x[0, 0]),),
+    "three parts": lambda m, x: (
+        m.concatenate([x[:, 40:], x[:, :1], x[::-1]], 1)[:, 5:] == x[:, :1],
+    ),
+    "counted": lambda m, x: (m.pad(m.arange(x.shape[1]), (9, 0))[:-9].astype(x.dtype) > x,),
+    "small and turned": lambda m, x: (m.pad(x[:9, :20:2], 2).T[::-1, ::2] == x[0, 0],),
+    "a stored pad": lambda m, x: (m.pad(x[None], ((1, 0), (0, 2), (3, 3)), constant_values=1),),
+}
+
+
+@pytest.mark.usefixtures("any_x86")
+@pytest.mark.parametrize("target", ["cpu:x86-64", "cpu:avx2", "cpu:avx512"])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_reader_indexes_through_pads_and_concatenations(dtype, target):
+    def function(m, x):
+        return tuple(result for case in PARTS.values() for result in case(m, x))
+
+    x = (normal(37, 203) * 30).astype(dtype)
+    instance, _ = graph_for(lambda x: function(kl, x), x, target=target).with_inputs([x], {})
+    for results in (instance.run([x]), run_on_irees_runtime(instance, [x])):
+        np.testing.assert_equal(list(results), list(function(np, x)))
+    assert instance.program.plan.schedule.arena_bytes < x.nbytes
+
+
+@pytest.mark.parametrize("at_the_end", [False, True])
+def test_a_pad_reads_nothing_beyond_its_tensor(at_the_end):
+    """The pages on either side of the array cannot be read."""
+    pages = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.float32).reshape(3, -1)
+    x = (pages[1, -900:] if at_the_end else pages[1, :900]).reshape(9, 100)
+    x[...] = normal(9, 100)
+    for page in pages[::2]:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), page.nbytes, 0)
+    results = graph_for(lambda x: shifted_every_way(kl, x), x)(x)
+    np.testing.assert_equal(results, shifted_every_way(np, x))
+
+
+def adam(m, weights, mean, square, gradient):
+    mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient * gradient
+    return weights - 0.1 * mean / (m.sqrt(square) + 0.01), mean, square
+
+
+# Each has its arguments' shapes, and how many results each of its kernels stores.
+SEVERAL_RESULTS = {
+    "an optimizer": (adam, [(33, 70)] * 4, [3]),
+    "siblings": (lambda m, x: (m.sin(x), x > 0.5, m.exp(x)), [(1001,)], [3]),
+    "shared work": (lambda m, x: ((y := m.tanh(x)) * x, y + x), [(9, 50)], [2]),
+    "a norm": (lambda m, x: ((y := x / x.sum(1)[:, None]), m.exp(y).T @ x), [(9, 50)], [2, 1]),
+    "a layer": (lambda m, x: ((z := x @ x / 50), m.tanh(z) @ x), [(50, 50)], [2, 1]),
+    "a neighbour": (lambda m, x: ((y := m.exp(x)), y[::-1] + y), [(9, 50)], [1, 1]),
+}
+
+
+@pytest.mark.parametrize("name", SEVERAL_RESULTS)
+def test_a_kernel_may_have_several_results(name):
+    function, shapes, counts = SEVERAL_RESULTS[name]
+    arrays = [abs(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes)]
+    instance, _ = graph_for(lambda *xs: function(kl, *xs), *arrays).with_inputs(arrays, {})
+    plan = instance.program.plan
+    assert [len(plan.targets(launch)) for launch, _ in plan.launches] == counts
+    for results in (instance.run(arrays), run_on_irees_runtime(instance, arrays)):
+        for result, expected in zip(results, function(np, *map(np.float64, arrays)), strict=True):
+            np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_several_results_are_written_in_place_and_undone_together():
+    state = kl.InOut[kl.f32[33, 70]]
+
+    @kl.graph
+    def steps(weights: state, mean: state, square: state, ids: kl.i32[4]):
+        def step(i, old):
+            return adam(kl, *old, old[0] * old[1] * old[0][0][ids[i]])
+
+        weights[...], mean[...], square[...] = kl.fori_loop(0, 4, step, (weights, mean, square))
+
+    arrays = [abs(normal(33, 70, seed=seed)) for seed in range(3)]
+    expected = [array.copy() for array in arrays]
+    with pytest.raises(kl.RangeError):
+        steps(*arrays, np.int32([0, 1, 70, 2]))
+    np.testing.assert_equal(arrays, expected)
+    steps(*arrays, np.arange(4, dtype=np.int32))
+    for i in range(4):
+        expected = adam(np, *expected, expected[0] * expected[1] * expected[0][0, i])
+    np.testing.assert_allclose(arrays, expected, rtol=1e-4, atol=1e-5)
+    plan = program_of(steps).plan
+    assert max(len(plan.targets(launch)) for launch, _ in plan.launches) == 3
 
 
 def test_each_stored_tensor_says_why_it_did_not_fuse():

@@ -66,4 +66,4 @@ def test_each_motif_reaches_its_tuned_path(motif, target):
     elif motif == "packed weights":
         assert any(buffer.role == "packed" for buffer in plan.schedule.buffers)
     else:
-        assert any(origins.reason.only_copies for origins in plan.origins)
+        assert any(origins.only_copies for origins in plan.origins)

@@ -201,7 +201,7 @@ def test_a_ragged_operand_is_packed(is_transposed, target):
     graph = graph_for(lambda a, b: a @ (b.mT if is_transposed else b)[..., 2:], a, b, target=target)
     expected = np.float64(a) @ (b.mT if is_transposed else b)[..., 2:]
     kl.assert_close(graph(a, b), expected, atol=1e-3)
-    assert program_of(graph).plan.origins[0].reason.only_copies
+    assert program_of(graph).plan.origins[0].only_copies
 
 
 @pytest.mark.usefixtures("without_plans")
@@ -267,7 +267,7 @@ def test_a_long_product_of_a_transpose_stores_the_transpose(batch):
     graph = graph_for(lambda a, b: a[..., ::-1, 3:].mT @ b + a[..., 2:].mT[..., 1:, :] @ b, a, b)
     expected = np.float64(a[..., ::-1, 3:] + a[..., 3:]).mT @ b
     kl.assert_close(graph(a, b), expected, atol=1e-4)
-    assert "TURNED" in [origins.reason.name for origins in program_of(graph).plan.origins]
+    assert "TURNED" in [origins.reasons[0].name for origins in program_of(graph).plan.origins]
 
 
 @pytest.mark.parametrize("shapes", [((2001,), (2001, 603)), ((2, 5, 9001), (2, 9001, 130))])

@@ -15,6 +15,7 @@ from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.fusion import Item
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
+from knok_lab.schedule.parts import ASSEMBLE
 from knok_lab.schedule.plan import Grid
 from knok_lab.schedule.reasons import Reason
 
@@ -27,7 +28,7 @@ _TERMS_FOR_A_THREAD = 2**22
 
 def _is_by_rows(item: Item) -> bool:
     """Whether its last loop runs along a row of its result, and the others count the rows."""
-    if len(item.kernels) != 1 or item.node.op in ("embed", "scatter", "concat", "cumsum"):
+    if not item.is_one_pass or any(node.op == ASSEMBLE for node in item.kernels[0].nodes):
         return False
     formula = item.kernels[0].formula
     rows = frozenset(formula.loops[:-1])

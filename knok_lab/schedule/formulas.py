@@ -47,6 +47,13 @@ class Access(NamedTuple):
     row_stride: int = 0
     # A packed operand is cut along the lane loop into panels: their width, and their distance.
     panels: tuple[int, int] | None = None
+    # In a pad or a concatenation, the element exists only where the term `guard` is true.
+    guard: int | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its position alone says what is read."""
+        return self.row is None and self.guard is None
 
 
 class Term(NamedTuple):
@@ -82,6 +89,11 @@ class Formula:
     result: int
     store: Access
     stop: Stop | None = None
+    more_results: tuple[int, ...] = ()  # each goes to the same position, in a buffer of its own
+
+    @property
+    def results(self) -> tuple[int, ...]:
+        return self.result, *self.more_results
 
     @cached_property
     def reductions(self) -> list[int]:

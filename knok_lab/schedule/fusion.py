@@ -16,14 +16,17 @@ from knok_lab.primitives.terms import summed_terms
 from knok_lab.schedule.formulas import JOIN_HALVES, instructions
 from knok_lab.schedule.groups import Element, FormulaWriter, Fused, Group, reduces
 from knok_lab.schedule.indices import Index, flattened, strides, unflattened
+from knok_lab.schedule.parts import ASSEMBLE, Part, choices_of, parts_of
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS, in_window
 from knok_lab.schedule.reasons import Reason
 
-_MOST_MEMBERS = 240  # compile time grows faster than a kernel's length
-_MOST_INPUTS = 20  # IREE's runtime limits a kernel's buffers
+MOST_TERMS = 240  # compile time grows faster than a kernel's length
+MOST_INPUTS = 20  # IREE's runtime limits a kernel's buffers
 _MOST_REPEATED_OPS = 4
 _UPDATES = ("embed", "scatter")
-_ALWAYS_STORED = (*_UPDATES, "concat", "cumsum")
+_ALWAYS_STORED = (*_UPDATES, "cumsum")
+_MOST_CHOICES = 4  # a reader computes every part for each element, and then picks one
+_SHORTEST_PICKED_ROW, _FEW_ELEMENTS = 16, 256
 
 
 class Reading(enum.IntEnum):
@@ -51,6 +54,15 @@ class Item:
         canvas = self.node.operands[:1] if self.node.op in _UPDATES else ()
         return canvas + tuple(value for kernel in self.kernels for value in kernel.inputs)
 
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return self.kernels[0].targets if self.kernels else self.node.results
+
+    @property
+    def is_one_pass(self) -> bool:
+        """Whether it is one kernel, with a loop for each axis of its result."""
+        return len(self.kernels) == 1 and self.node.op not in (*_ALWAYS_STORED, ASSEMBLE)
+
 
 def _is_elementwise(node: Node) -> bool:
     is_primitive = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
@@ -66,12 +78,27 @@ def _is_along_rows(node: Node) -> bool:
     return last in node.attributes["axes"] and shape[last] == summed_terms(node)
 
 
+def _reorders_rows(node: Node) -> bool:
+    """Whether it is a view in which neighbours along the last axis were no neighbours before."""
+    if node.op == "transpose":
+        return bool(node.attributes["axes"][-1] != len(node.type.shape) - 1)
+    if node.op == "reverse":
+        return len(node.type.shape) - 1 in node.attributes["axes"]
+    return node.op == "windows" or (node.op == "slice" and node.attributes["steps"][-1] != 1)
+
+
+def _reads_long_rows(group: Group, position: Index) -> bool:
+    lanes = (x for x in group.loops[-1:] + group.reduced[-1:] if x.length >= _SHORTEST_PICKED_ROW)
+    return any(group.resolved(position).step(lane) == 1 for lane in lanes)
+
+
 class _Fuser:
     def __init__(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
         self.stored = dict.fromkeys(results, Reason.RESULT)
         self.wants: dict[Value, Wants] = defaultdict(dict)
         self.effort: dict[Value, float] = {}  # the ops that it takes to compute a value again
         self.needs_axes: set[Value] = set()  # a position in memory is not enough to compute these
+        self.reordered: set[Value] = set()  # their rows do not lie along memory
         self.viewed: dict[Value, Value] = {}
         self.groups: dict[Node, list[Group]] = {}
         for node in nodes:
@@ -93,10 +120,13 @@ class _Fuser:
             passes_on and not self.needs_axes.isdisjoint(node.operands)
         ):
             self.needs_axes.add(node.result)
+        inherits = (passes_on or node.op in VIEWS) and not self.reordered.isdisjoint(node.operands)
+        if inherits or _reorders_rows(node):
+            self.reordered.add(node.result)
 
     def visit(self, node: Node) -> bool:
         """Whether the node's results are stored."""
-        if node.op not in PRIMITIVES and node.op != JOIN_HALVES:
+        if node.op not in PRIMITIVES and node.op not in (JOIN_HALVES, ASSEMBLE):
             self.stored |= dict.fromkeys(node.operands, Reason.CONTROL)
             return True
         wants = self.wants.pop(node.result, {})
@@ -118,6 +148,8 @@ class _Fuser:
             return None
         if node.op in _ALWAYS_STORED:
             return Reason.RUNNING_TOTAL if node.op == "cumsum" else Reason.IN_PARTS
+        if node.op == ASSEMBLE and not self._can_pick_parts(node, wants):
+            return Reason.IN_PARTS
         if self._reads_part_of_an_update(node):
             return Reason.PART_OF_UPDATED
         if node.op in READS or node.result in self.needs_axes:
@@ -126,9 +158,9 @@ class _Fuser:
                 return Reason.RESHAPED
         for group, _ in wants:
             inputs = (group.inputs | set(node.operands)) - {node.result}
-            if len(group.members) + len(wants) > _MOST_MEMBERS or len(inputs) > _MOST_INPUTS:
+            if len(group.members) + len(wants) > MOST_TERMS or len(inputs) > MOST_INPUTS:
                 return Reason.KERNEL_IS_FULL
-        if node.op in VIEWS:
+        if node.op in (*VIEWS, ASSEMBLE):
             return None
         if Reading.OFTEN in wants.values():
             return Reason.READ_OFTEN
@@ -142,6 +174,16 @@ class _Fuser:
         # A value that only the outer loops change is computed outside the inner ones.
         is_outside = position.loops == set(group.loops[: len(position.steps)])
         return None if reading is Reading.ONCE or is_outside else Reason.READ_OFTEN
+
+    def _can_pick_parts(self, node: Node, wants: Wants) -> bool:
+        """Picking takes a test for each vector, which is cheap only along long, plain rows."""
+        if len(choices_of(node)) > _MOST_CHOICES or Reading.OFTEN in wants.values():
+            return False
+        if any(unflattened(position, node.type.shape) is None for _, position in wants):
+            return False
+        is_in_rows = all(_reads_long_rows(group, position) for group, position in wants)
+        is_plain = self.reordered.isdisjoint(node.operands)
+        return node.type.size <= _FEW_ELEMENTS or (is_in_rows and is_plain)
 
     def _reads_part_of_an_update(self, node: Node) -> bool:
         """Such a part is copied out first, so that the whole can then be updated in place."""
@@ -165,11 +207,11 @@ class _Fuser:
             self._want(group, element, max(reading, _reading_of_operand(node, place)))
 
     def _start_groups(self, node: Node) -> list[Group]:
-        if node.op == "concat":
-            return [self._start_part(node, place) for place in range(len(node.operands))]
+        if node.op == ASSEMBLE:
+            return [self._start_part(node, part) for part in parts_of(node)]
         if node.op in _UPDATES:
             self.stored.setdefault(node.operands[0], Reason.UPDATED)
-            return [self._start_part(node, len(node.operands) - 1)]
+            return [self._start_part(node, Part(node.operands[-1], ()))]
         group, shape = Group(node), node.type.shape
         if node.op == "cumsum":
             axis = node.attributes["axis"]
@@ -184,17 +226,16 @@ class _Fuser:
             self._join(group, node, group.destination, Reading.ONCE)
         return [group]
 
-    def _start_part(self, node: Node, place: int) -> Group:
+    def _start_part(self, node: Node, part: Part) -> Group:
         """The kernel that writes one operand into its part of the result."""
-        group, part = Group(node), node.operands[place]
-        at = group.loop_over(part.type.shape)
-        group.source = part, flattened(at, part.type.shape)
+        group, shape = Group(node), part.tensor.type.shape
+        at = group.loop_over(shape)
+        group.source = part.tensor, flattened(at, shape)
         self._want(group, group.source, Reading.ONCE)
         if node.op == "embed":
             at = in_window(node, at)
-        elif node.op == "concat":
-            axis = node.attributes["axis"]
-            at[axis] = at[axis].shifted(sum(x.type.shape[axis] for x in node.operands[:place]))
+        elif node.op == ASSEMBLE:
+            at = list(map(Index.shifted, at, part.corner, strict=True))
         else:
             self._want(group, (node.operands[1], at[0]), Reading.ONCE)
             at.insert(node.attributes.get("axis", 0), group.row_given_by(node, at.pop(0)))
@@ -208,7 +249,7 @@ def _reading_of_operand(node: Node, place: int) -> Reading:
         return Reading.OFTEN if terms > node.operands[place].type.size else Reading.ONCE
     if node.op == "gather" and place == 0:
         return Reading.OFTEN
-    is_spread = node.op in VIEWS and node.type.size > node.operands[0].type.size
+    is_spread = node.op in (*VIEWS, ASSEMBLE) and node.type.size > node.operands[0].type.size
     return Reading.BROADCAST if is_spread else Reading.ONCE
 
 

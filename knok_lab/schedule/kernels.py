@@ -32,7 +32,7 @@ from knok_lab.schedule.tiles import (
 
 @dataclass(frozen=True)
 class Use:
-    """A kernel on particular tensors. The first is written, and each begins at its `start`."""
+    """A kernel on particular tensors, in the order of its buffers. Each begins at its `start`."""
 
     kernel: Kernel
     tensors: tuple[Value, ...]
@@ -58,22 +58,26 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
         least, most = access.position.least, access.position.most
         if access.row is not None:
             least, most = 0, tensors[access.buffer].type.size - 1
+        elif access.guard is not None:
+            ends, last = (least, most), tensors[access.buffer].type.size - 1
+            least, most = (min(max(end, 0), last) for end in ends)
         elif access.panels:
             (width, distance), lane = access.panels, formula.loops[-1]
             last_panel = (lane.length - 1) // width * distance
             most = access.position.without(lane).most + last_panel + width - 1
         known = spans.get(access.buffer, (least, most))
         spans[access.buffer] = min(least, known[0]), max(most, known[1])
-    numbers = {old: new for new, old in enumerate(spans)}
+    read = [number for number in spans if number]
+    numbers = {0: 0} | {old: new for new, old in enumerate(read, len(fused.targets))}
 
     def moved(access: Access) -> Access:
         position = access.position.shifted(-spans[access.buffer][0])
         return access._replace(buffer=numbers[access.buffer], position=position)
 
-    types = (TensorType(tensors[n].type.dtype, (b - a + 1,)) for n, (a, b) in spans.items())
+    used = [(target, spans[0]) for target in fused.targets] + [(tensors[n], spans[n]) for n in read]
+    types = (TensorType(x.type.dtype, (most - least + 1,)) for x, (least, most) in used)
     kernel = Kernel(formula.with_accesses(moved), tiling, tuple(types))
-    starts = tuple(least for least, _ in spans.values())
-    return Use(kernel, tuple(tensors[number] for number in spans), starts, fused)
+    return Use(kernel, tuple(x for x, _ in used), tuple(least for _, (least, _) in used), fused)
 
 
 def choose_tiling(formula: Formula, registers: Registers) -> Tiling:

@@ -48,7 +48,7 @@ def _load_to_pack(fused: Fused, wanted: bool | None, weights: Container[Value]) 
         return None
     loads = inner_loads(formula)
     vectors = [number for number in loads if formula.loops[-1] in formula.dependence[number]]
-    if len(vectors) != 1 or len(loads) > 2 or loads[vectors[0]].row is not None:
+    if len(vectors) != 1 or len(loads) > 2 or not loads[vectors[0]].is_plain:
         return None
     access = loads[vectors[0]]
     is_weight = fused.inputs[access.buffer - 1] in weights and len(loads) == 2
@@ -113,7 +113,7 @@ def turn_left_operand(fused: Fused) -> tuple[Fused, Fused] | None:
     is_crowded = row_bytes % _CROWDING_BYTES == 0
     fewest_columns = _FEWEST_COLUMNS_TO_TURN // (8 if is_crowded else 1)
     is_repaid = row_bytes > _NEAR_ROW_BYTES and lane.length >= fewest_columns
-    if source.row is not None or source.position.step(outer[-1]) != 1 or not is_repaid:
+    if not source.is_plain or source.position.step(outer[-1]) != 1 or not is_repaid:
         return None
     loops = (*(loop for loop in outer if loop in source.position.loops), depth)
     turned, place = Value(TensorType(dtype, tuple(x.length for x in loops))), row_major(loops)

@@ -20,7 +20,11 @@ class Kernel:
 
     formula: Formula
     tiling: Tiling
-    buffers: tuple[TensorType, ...]  # flat. The first is written, and the others are read
+    buffers: tuple[TensorType, ...]  # flat. Those that are written come first
+
+    @property
+    def written(self) -> int:
+        return len(self.formula.results)
 
     @cached_property
     def key(self) -> str:
@@ -191,7 +195,11 @@ class Origins(NamedTuple):
 
     terms: tuple[Chain, ...]  # of each term of its kernel; empty for a plain load
     nodes: tuple[Chain, ...]
-    reason: Reason  # why its result is stored
+    reasons: tuple[Reason, ...]  # why each of its results is stored
+
+    @property
+    def only_copies(self) -> bool:
+        return self.reasons[0].only_copies
 
 
 @dataclass(frozen=True)
@@ -206,6 +214,10 @@ class Plan:
         """For each kernel, the place among `launches` of the first that runs it."""
         places = reversed(list(enumerate(self.launches)))
         return {launch.kernel: place for place, (launch, _) in places}
+
+    def targets(self, launch: Launch) -> tuple[int, ...]:
+        """The buffers that it writes."""
+        return launch.buffers[: self.kernels[launch.kernel].written]
 
     @cached_property
     def launches(self) -> list[tuple[Launch, int]]:

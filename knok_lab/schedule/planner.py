@@ -30,6 +30,7 @@ from knok_lab.schedule.plan import (
     Tiles,
 )
 from knok_lab.schedule.preparing import STOP_IF, prepared
+from knok_lab.schedule.siblings import with_siblings_merged
 from knok_lab.schedule.tiles import Registers
 from knok_lab.schedule.undoing import with_saves
 
@@ -46,6 +47,7 @@ class _Task:
     node: Node
     uses: tuple[Use, ...]
     reads: tuple[Value, ...]
+    results: tuple[Value, ...]
     tiled: tuple[Use, ...] = ()  # if it ends a chain: what runs after `uses`, for each tile
     grid: Grid = _ONE_TILE
 
@@ -88,6 +90,7 @@ class _Planner:
             items = fuse(list(nodes), function.results)
             chains = find_chains(items, set(function.results)) if self.chains else []
             by_node = {item.node: chain for chain in chains for item in chain}
+            items = with_siblings_merged(items, set(function.results), by_node)
             groups = (by_node.get(item.node, [item]) for item in items)
             ends = zip(items, groups, strict=True)
             self._tasks[function] = [self._task(group) for item, group in ends if item is group[-1]]
@@ -97,10 +100,12 @@ class _Planner:
         """For one stored tensor, or for a chain that ends in one."""
         node, reads = items[-1].node, tuple(value for item in items for value in item.reads)
         kernels = [fused for item in items for fused in item.kernels]
+        results = items[-1].results
         if len(items) > 1 and (grid := grid_for(kernels)):
             before, tiled = self.maker.chained(kernels, grid)
-            return _Task(node, tuple(before), reads, tuple(tiled), grid)
-        return _Task(node, tuple(use for x in kernels for use in self.maker.whole(x)), reads)
+            return _Task(node, tuple(before), reads, results, tuple(tiled), grid)
+        uses = tuple(use for fused in kernels for use in self.maker.whole(fused))
+        return _Task(node, uses, reads, results)
 
     def seconds_at_risk(self, task: _Task) -> float:
         """How long the task takes, or forever if it may fail."""
@@ -191,18 +196,22 @@ class _Body:
             use.may_overwrite(place)
             for use in uses
             for place, tensor in enumerate(use.tensors)
-            if place and self.buffer_of.get(tensor) == buffer
+            if place >= use.kernel.written and self.buffer_of.get(tensor) == buffer
         )
 
-    def _launch(self, task: _Task) -> None:
+    def _buffer_for(self, result: Value, task: _Task) -> int:
         node = task.node
         is_update = node.op in ("embed", "scatter")
-        target = self.buffer_of[node.operands[0]] if is_update else self.wishes.get(node.result)
+        target = self.buffer_of[node.operands[0]] if is_update else self.wishes.get(result)
         if target is None or task.tiled or not self._can_write_over(target, task.uses):
-            canvas, target = target, self.draft.temporary(node.type)
+            canvas, target = target, self.draft.temporary(result.type)
             if is_update and canvas is not None:
                 self.steps.append(Copy(canvas, target))
-        self._hold(node.result, target)
+        return target
+
+    def _launch(self, task: _Task) -> None:
+        for result in task.results:
+            self._hold(result, self._buffer_for(result, task))
         for use in task.uses:
             if not use.is_setup:
                 self.steps.append(self._draft_launch(use, "temporary"))
@@ -228,7 +237,7 @@ class _Body:
         if use.tensors[0] not in self.buffer_of:
             self.buffer_of[use.tensors[0]] = self.draft.new(Buffer(use.tensors[0].type, role))
         terms = tuple(self._chain(origin) if origin else () for origin in use.fused.origins)
-        origins = Origins(terms, tuple(map(self._chain, use.fused.nodes)), use.fused.reason)
+        origins = Origins(terms, tuple(map(self._chain, use.fused.nodes)), use.fused.reasons)
         return DraftLaunch(use, tuple(self.buffer_of[x] for x in use.tensors), origins)
 
     def _chain(self, node: Node) -> Chain:
@@ -328,7 +337,7 @@ def make_plan(
         if (seconds := seconds + planner.seconds_at_risk(tasks[commit_at - 1])) > _LONGEST_COMMIT:
             break
         commit_at -= 1
-    late = {value for task in tasks[commit_at:] for value in task.node.results}
+    late = {value for task in tasks[commit_at:] for value in task.results}
     news = zip(function.writes, function.written.values(), strict=True)
     wishes = {new: arguments[place] for place, new in news if new in late}
 

@@ -8,6 +8,7 @@ from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.types import TensorType, boolean, i16, i32
 from knok_lab.primitives.terms import summed_terms
 from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
+from knok_lab.schedule.parts import assembled
 from knok_lab.schedule.reads import VIEWS
 
 _FEWEST_PAIRED_ROWS = 4
@@ -108,6 +109,7 @@ def prepared(function: Function) -> dict[Node, Node]:
     """The nodes to fuse, in order, each with the function's node that it comes from."""
     uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
     new_nodes = _scatters_in_place(function, uses) | _narrowed_cumsums(function, uses)
+    new_nodes |= assembled(function)
     new_nodes |= {node: _range_check(node) for node in function.nodes if node.op == "require_range"}
     new_nodes |= {n: _paired_product(n) for n in function.nodes if _can_pair(function, n)}
     return {new: node for node in function.nodes for new in new_nodes.get(node, [node])}

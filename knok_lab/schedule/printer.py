@@ -70,9 +70,10 @@ class _Printer:
         for loop in formula.loops:
             if loop in formula.reduced:
                 self._open(loop)
-        known = self._compute(formula.result)
-        target, value = self._element(formula.store, known), known[formula.result]
-        self._add(f"{target} = {value.text}", value.terms)
+        known = self._compute(*formula.results)
+        stores = (formula.store._replace(buffer=place) for place in range(len(formula.results)))
+        for store, value in zip(stores, map(known.__getitem__, formula.results), strict=True):
+            self._add(f"{self._element(store, known)} = {value.text}", value.terms)
         return self.lines
 
     def _add(self, text: str, terms: frozenset[int] = frozenset()) -> None:
@@ -108,16 +109,17 @@ class _Printer:
         else:
             self._add(f"{name} = {op}imum({name}, {value.text})", value.terms | {number})
 
-    def _compute(self, root: int) -> dict[int, _Expression]:
-        """An expression for each term behind `root`. Shared and long ones go into variables."""
-        terms, numbers = self.formula.terms, self.formula.behind([root])
+    def _compute(self, *roots: int) -> dict[int, _Expression]:
+        """An expression for each term behind `roots`. Shared and long ones go into variables."""
+        terms, numbers = self.formula.terms, self.formula.behind(roots)
         computed = [number for number in numbers if terms[number].op not in REDUCTIONS]
         uses = Counter(operand for number in computed for operand in terms[number].operands)
+        uses.update(roots)
         known = {n: _Expression(self.variables[n]) for n in numbers if n not in computed}
         for number in computed:
             value = known[number] = self._expression(number, known)
             is_shared = uses[number] > 1 and terms[number].op != "constant"
-            if is_shared or (len(value.text) > _LONGEST_EXPRESSION and number != root):
+            if is_shared or (len(value.text) > _LONGEST_EXPRESSION and number not in roots):
                 known[number] = _Expression(self._variable(number, "value"))
                 self._add(f"{known[number].text} = {value.text}", value.terms)
         return known
@@ -128,6 +130,9 @@ class _Printer:
         terms = frozenset([number]).union(*(operand.terms for operand in operands))
         if op == "constant":
             return _Expression(str(dtype.dtype.type(detail)), terms)
+        if op == "load" and detail.guard is not None:
+            text = f"({self._element(detail, known)} if {known[detail.guard].text} else 0)"
+            return _Expression(text, terms)
         if op == "load":
             return _Expression(self._element(detail, known), terms)
         if op == "position":

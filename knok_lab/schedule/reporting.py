@@ -17,7 +17,8 @@ _STRATEGIES = {
 def _moved_bytes(kernel: Kernel) -> int:
     """What it loads and stores, counting each tensor once."""
     formula, touched = kernel.formula, [0] * len(kernel.buffers)
-    for access in (formula.store, *formula.loads.values()):
+    stores = (formula.store._replace(buffer=place) for place in range(kernel.written))
+    for access in (*stores, *formula.loads.values()):
         loops = access.position.loops | (
             set() if access.row is None else formula.dependence[access.row]
         )
@@ -56,7 +57,8 @@ def _loops(kernel: Kernel) -> Loops:
 def _tensors(plan: Plan) -> list[StoredTensor]:
     buffers = plan.schedule.buffers
     # The last launch that writes each buffer, by its number.
-    writers = {launch.buffers[0]: n for n, (launch, _) in enumerate(plan.launches, 1)}
+    launches = enumerate(plan.launches, 1)
+    writers = {buffer: n for n, (launch, _) in launches for buffer in plan.targets(launch)}
     arguments = [n for n, b in enumerate(buffers) if b.role == "argument" and b.type.size]
     return [
         StoredTensor(
@@ -82,7 +84,7 @@ def _dispatches(plan: Plan) -> list[Dispatch]:
     return [
         Dispatch(
             work=tuple((chain,) if chain else () for chain in origins.terms + origins.nodes),
-            computes=not origins.reason.only_copies,
+            computes=not origins.only_copies,
             bytes=moved[launch.kernel] * tiles.get(id(launch), 1),
             repeats=repeats,
             is_certain=id(launch) not in uncertain,

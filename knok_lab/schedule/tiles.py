@@ -113,17 +113,17 @@ def inner_loads(formula: Formula) -> dict[int, Access]:
 
 
 def estimate_seconds(formula: Formula, lane: Loop | None, lanes: int) -> float:
-    def cost(number: int) -> int:
-        loads = (formula.loads[n] for n in formula.behind([number]) if n in formula.loads)
-        return formula.cost([number]) + lanes * sum(is_scattered(formula, x, lane) for x in loads)
+    def cost(*numbers: int) -> int:
+        loads = (formula.loads[n] for n in formula.behind(numbers) if n in formula.loads)
+        return formula.cost(numbers) + lanes * sum(is_scattered(formula, x, lane) for x in loads)
 
     outer = math.prod(loop.length for loop in formula.loops if loop not in formula.reduced)
-    steps = formula.size * (cost(formula.result) + 1)
+    steps = formula.size * (cost(*formula.results) + 1)
     for number in formula.reductions:
         term = formula.terms[number].operands[0]
         is_product = formula.terms[term].op == "multiply" and formula.cost([term]) == 3
         steps += outer * formula.depth * (1 if is_product else cost(term) + 1)
-    moved = formula.size * formula.terms[formula.result].dtype.itemsize + sum(
+    moved = sum(formula.size * formula.terms[n].dtype.itemsize for n in formula.results) + sum(
         formula.terms[number].dtype.itemsize * math.prod(x.length for x in access.position.loops)
         for number, access in formula.loads.items()
     )
@@ -146,7 +146,7 @@ def element_tiling(formula: Formula, lanes: int) -> Tiling:
         lane, lanes = None, 1
     seconds = estimate_seconds(formula, lane, lanes)
     if lane and not any(is_scattered(formula, x, lane) for x in (store, *formula.loads.values())):
-        lanes = _widened(lanes, formula.cost([formula.result]), lane)
+        lanes = _widened(lanes, formula.cost(formula.results), lane)
     elif lane:
         lanes = min(lanes, power_of_two(lane.length))
     axes = [Axis(loop, lanes if loop == lane else 1) for loop in formula.loops]
@@ -173,7 +173,9 @@ def transposed_tiling(formula: Formula, lanes: int) -> Tiling | None:
     crossing = [x for x in formula.loads.values() if is_scattered(formula, x, lane)]
     side = min(lanes, _TRANSPOSED_SIDE)
     rows = [loop for loop in outer if all(x.position.step(loop) == 1 for x in crossing)]
-    if not crossing or not rows or formula.cost([formula.result]) > _LONG_FORMULA:
+    if not crossing or not rows or formula.cost(formula.results) > _LONG_FORMULA:
+        return None
+    if any(access.guard is not None for access in crossing):
         return None
     row = rows[-1]
     chosen_by = (formula.dependence[x.row] for x in crossing if x.row is not None)
@@ -188,7 +190,7 @@ def transposed_tiling(formula: Formula, lanes: int) -> Tiling | None:
 def row_tiling(formula: Formula, lanes: int) -> Tiling:
     lane = formula.reduced[-1]
     seconds = estimate_seconds(formula, lane, lanes)
-    passes = [formula.result, *(formula.terms[n].operands[0] for n in formula.reductions)]
+    passes = [*formula.results, *(formula.terms[n].operands[0] for n in formula.reductions)]
     lanes = _widened(lanes, max(formula.cost([number]) for number in passes) // 3, lane)
     axes = [Axis(loop) for loop in formula.loops if loop != lane]
     tiling = Tiling("rows", lane, lanes, with_shares(axes, seconds), seconds)

@@ -10,11 +10,11 @@ from knok_lab.schedule.plan import Branch, Commit, Copy, Origins, Repeat, Save, 
 from knok_lab.schedule.tiles import Registers
 
 
-def _written_argument(draft: Draft, step: DraftStep) -> int | None:
-    if not isinstance(step, DraftLaunch | Copy):
-        return None
-    target = draft.find(step.target if isinstance(step, Copy) else step.buffers[0])
-    return target if draft.buffers[target].role == "argument" else None
+def _written_arguments(draft: Draft, step: DraftStep) -> list[int]:
+    targets: Sequence[int] = [step.target] if isinstance(step, Copy) else []
+    if isinstance(step, DraftLaunch):
+        targets = step.buffers[: step.use.kernel.written]
+    return [x for x in map(draft.find, targets) if draft.buffers[x].role == "argument"]
 
 
 def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -> list[DraftStep]:
@@ -23,7 +23,7 @@ def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -
     written: Counter[int] = Counter()
     step: DraftStep
     for step, repeats in walk(risky):
-        if (argument := _written_argument(draft, step)) is not None:
+        for argument in _written_arguments(draft, step):
             size = draft.buffers[argument].type.size
             is_part = isinstance(step, DraftLaunch) and step.use.fused.nodes[0].op != "cumsum"
             written[argument] += repeats * (step.use.kernel.formula.size if is_part else size)
@@ -31,18 +31,17 @@ def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -
 
     def saving(steps: Sequence[DraftStep]) -> Iterator[DraftStep]:
         for step in steps:
-            argument = _written_argument(draft, step)
             if isinstance(step, Repeat):
                 step = step._replace(body=tuple(saving(step.body)))
             elif isinstance(step, Branch):
                 step = Branch(step.condition, *(tuple(saving(side)) for side in step[1:]))
-            elif argument is not None and argument not in wholes:
+            for argument in set(_written_arguments(draft, step)).difference(wholes):
                 listing, length = written_runs(step.use, registers)
                 held = dict(zip(step.use.tensors, step.buffers, strict=True))
                 held[listing.tensors[0]] = starts = draft.temporary(listing.tensors[0].type)
                 chain = step.origins.nodes[0]
                 terms = (chain,) * len(listing.kernel.formula.terms)
-                origins = Origins(terms, (chain,), listing.fused.reason)
+                origins = Origins(terms, (chain,), listing.fused.reasons)
                 yield DraftLaunch(listing, tuple(held[x] for x in listing.tensors), origins)
                 yield Save(argument, starts, length)
             yield step

@@ -21,15 +21,17 @@ def _tensor_names(plan: Plan, arguments: list[str]) -> Iterator[list[str]]:
             names[step.target] = name_of(step.source)
         elif isinstance(step, Repeat):
             names |= {row: f"row_of_{name_of(whole)}" for row, whole in step.read}
-            changed = (x.buffers[0] for x, _ in walk(step.body) if isinstance(x, Launch))
+            launches = (x for x, _ in walk(step.body) if isinstance(x, Launch))
+            changed = (buffer for launch in launches for buffer in plan.targets(launch))
             carries = {*changed, *(carry for carry, _ in step.swapped)}
             names |= {buffer: f"carry{buffer}" for buffer in carries if buffer >= len(arguments)}
         elif isinstance(step, Launch):
-            (target, *read), number = step.buffers, next(numbers)
-            read_names = list(map(name_of, read))
-            if target >= len(arguments):
-                names[target] = f"out{number}"
-            yield [names[target], *read_names]
+            targets, number = plan.targets(step), next(numbers)
+            read_names = list(map(name_of, step.buffers[len(targets) :]))
+            for place, target in enumerate(targets):
+                if target >= len(arguments):
+                    names[target] = f"out{number}" + (f"_{place + 1}" if place else "")
+            yield [*map(name_of, targets), *read_names]
 
 
 def plan_documents(kernels: Kernels, plan: Plan) -> Iterator[dict[str, Any]]:
@@ -44,4 +46,6 @@ def plan_documents(kernels: Kernels, plan: Plan) -> Iterator[dict[str, Any]]:
             nest.append({"text": text, "link": Link(kernels.ops_of(chains)).as_document()})
         is_scratch = plan.schedule.buffers[launch.buffers[0]].role == "scratch"
         kept = "One tile of {} is kept in the cache" if is_scratch else "{} is stored"
-        yield {"nest": nest, "reason": f"{kept.format(names[0])}, because {origins.reason.value}."}
+        reasons = zip(names, origins.reasons, strict=False)
+        sentences = (f"{kept.format(name)}, because {reason.value}." for name, reason in reasons)
+        yield {"nest": nest, "reason": " ".join(sentences)}

@@ -88,7 +88,7 @@ def write_blocks(emitter: Emitter) -> None:
     formula, tiling = emitter.formula, emitter.tiling
     reduction, rows = formula.terms[formula.reductions[0]], tiling.tile(tiling.row)
     held = None
-    if rows > 1 and formula.cost([formula.result]) > _LONGEST_UNROLLED_EPILOGUE:
+    if rows > 1 and formula.cost(formula.results) > _LONGEST_UNROLLED_EPILOGUE:
         held = memory.scratch(reduction.dtype, rows * (tiling.tile(tiling.lane) + tiling.lanes))
 
     def write_block(corner: Point) -> None:

@@ -173,24 +173,29 @@ class Emitter:
 
     def _load(self, access: Access, dtype: DType, point: Point) -> Scalar:
         buffer, step = self.buffers[access.buffer], access.position.step(self.lane)
-        count = point.count if step or self._follows_data(access) else 1
-        if count > 1 and (self._follows_data(access) or abs(step) > memory.LONGEST_SKIP):
+        guard = None if access.guard is None else self.value(access.guard, point)
+        is_masked = guard is not None and guard.lanes > 1
+        count = point.count if step or is_masked or self._follows_data(access) else 1
+        is_apart = abs(step) > memory.LONGEST_SKIP or (is_masked and step != 1)
+        if count > 1 and (self._follows_data(access) or is_apart):
             positions = [self.address(access, point, lane) for lane in range(count)]
-            return memory.load_each(buffer, dtype, positions, self.lanes)
+            return memory.load_each(buffer, dtype, positions, self.lanes, guard)
         start = self.address(access, point, count - 1 if step < 0 else 0)
-        return memory.load_spaced(buffer, dtype, start, step or 1, count, self.lanes)
+        return memory.load_spaced(buffer, dtype, start, step or 1, count, self.lanes, guard)
 
     def store(self, point: Point) -> None:
-        """Write the formula's result."""
-        access, result = self.formula.store, self.value(self.formula.result, point)
+        """Write the formula's results. All are computed first: one may replace another's input."""
+        access, numbers = self.formula.store, self.formula.results
+        results = [self.value(number, point) for number in numbers]
         step = access.position.step(self.lane)
         count = point.count if step else 1
         positions = [self.address(access, point, k) for k in range(1 if step == 1 else count)]
-        with self.locations[self.formula.result]:
-            if step == 1:
-                memory.store_run(result, self.buffers[0], positions[0], count)
-            else:
-                memory.store_each(result, self.buffers[0], positions)
+        for number, result, buffer in zip(numbers, results, self.buffers, strict=False):
+            with self.locations[number]:
+                if step == 1:
+                    memory.store_run(result, buffer, positions[0], count)
+                else:
+                    memory.store_each(result, buffer, positions)
 
     def _key(self, number: int, point: Point) -> Any:
         loops = self.formula.dependence[number]

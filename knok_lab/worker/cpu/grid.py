@@ -32,7 +32,7 @@ def each_tile(emitter: Emitter, axes: Sequence[Axis], write: Callable[[Point], N
 
     def nest(axes: Sequence[Axis], point: Point) -> None:
         if has_short_tile:
-            emitter.hoist([emitter.formula.result], point)
+            emitter.hoist(emitter.formula.results, point)
         if not axes:
             write(point)
             return

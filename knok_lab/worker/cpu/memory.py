@@ -4,11 +4,12 @@ A vector always has all its lanes. At the end of a loop only the first `count` t
 the others hold zeros.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, memref, vector
+from iree.compiler.dialects import arith, memref, scf, vector
 
 from knok_lab.ir.types import DType, boolean, u8, u16
 from knok_lab.worker.emit.scalars import Scalar, element_type, in_lanes, joined, literal
@@ -51,22 +52,64 @@ def load_run(buffer: Any, dtype: DType, start: Any, length: int) -> Scalar:
     return Scalar(vector.load(in_lanes(element_type(dtype), length), buffer, [start]), dtype)
 
 
+def _either(
+    condition: Any, load: Callable[[], Scalar], other: Callable[[], Scalar], like: Scalar
+) -> Scalar:
+    branch = scf.IfOp(condition, [like.value.type], has_else=True)
+    for block, make in ((branch.then_block, load), (branch.else_block, other)):
+        with ir.InsertionPoint(block):
+            scf.yield_([make().value])
+    return Scalar(branch.results[0], like.dtype)
+
+
+def _load_where(guard: Scalar | None, buffer: Any, dtype: DType, start: Any, length: int) -> Scalar:
+    """A run, with zeros where the guard is false. Memory is not touched there."""
+    whole = partial(load_run, buffer, dtype, start, length)
+    if guard is None:
+        return whole()
+    zeros = literal(0, stored_type(dtype), length)
+    if guard.lanes == 1 or length == 1:
+        return _either(guard.lane(0).value, whole, lambda: zeros, zeros)
+    mask = shuffled(guard, range(length)).value
+
+    def some() -> Scalar:  # many CPUs do this one lane at a time
+        loaded = vector.maskedload(zeros.value.type, buffer, [start], mask, zeros.value)
+        return Scalar(loaded, zeros.dtype)
+
+    kinds = vector.CombiningKind.AND, vector.CombiningKind.OR
+    has_all, has_any = (vector.reduction(element_type(boolean), kind, mask) for kind in kinds)
+    return _either(has_all, whole, partial(_either, has_any, some, lambda: zeros, zeros), zeros)
+
+
 def prefetch(buffer: Any, position: Any) -> None:
     """A mere hint, so the position may lie beyond the buffer."""
     memref.prefetch(buffer, [position], False, 3, True)
 
 
-def load_spaced(buffer: Any, dtype: DType, start: Any, step: int, count: int, lanes: int) -> Scalar:
+def load_spaced(
+    buffer: Any,
+    dtype: DType,
+    start: Any,
+    step: int,
+    count: int,
+    lanes: int,
+    guard: Scalar | None = None,
+) -> Scalar:
     """`start` is the lowest position, which is the last lane's if the step is negative."""
-    run = load_run(buffer, dtype, start, (count - 1) * abs(step) + 1)
+    run = _load_where(guard, buffer, dtype, start, (count - 1) * abs(step) + 1)
     order = list(range(run.lanes))[::step] + [run.lanes] * (lanes - count)
     if count > 1 and (count < lanes or step != 1):
         run = shuffled(run, order, literal(0, run.dtype, run.lanes))
     return from_memory(run, dtype)
 
 
-def load_each(buffer: Any, dtype: DType, positions: Sequence[Any], lanes: int) -> Scalar:
-    elements = [load_run(buffer, dtype, position, 1) for position in positions]
+def load_each(
+    buffer: Any, dtype: DType, positions: Sequence[Any], lanes: int, guard: Scalar | None
+) -> Scalar:
+    elements = [
+        _load_where(guard and guard.lane(lane), buffer, dtype, position, 1)
+        for lane, position in enumerate(positions)
+    ]
     elements += [literal(0, stored_type(dtype))] * (lanes - len(positions))
     return from_memory(joined(elements), dtype)
 

@@ -18,14 +18,14 @@ _SCRATCH_BYTES = 24_576  # IREE allows a kernel 32 KiB of stack
 Visit = Callable[[Point, list[Scalar]], list[Scalar]]
 
 
-def _kept_terms(formula: Formula, passes: list[int], lane: Loop) -> dict[int, int]:
+def _kept_terms(formula: Formula, passes: list[tuple[int, ...]], lane: Loop) -> dict[int, int]:
     """The costly terms that several passes need, each with the first of those passes."""
     first_pass: dict[int, int] = {}
     kept: dict[int, int] = {}
     room = _SCRATCH_BYTES
-    for this_pass, root in enumerate(passes):
-        needed = {root}
-        for number in reversed(range(root + 1)):
+    for this_pass, roots in enumerate(passes):
+        needed = set(roots)
+        for number in reversed(range(max(roots) + 1)):
             if number not in needed or lane not in formula.dependence[number]:
                 continue
             term, along = formula.terms[number], formula.behind([number])
@@ -46,8 +46,8 @@ class _Rows:
         assert emitter.lane is not None
         self.emitter, self.formula, self.lane = emitter, emitter.formula, emitter.lane
         terms = self.formula.terms
-        self.passes = [terms[number].operands[0] for number in self.formula.reductions]
-        self.passes.append(self.formula.result)
+        self.passes = [terms[number].operands for number in self.formula.reductions]
+        self.passes.append(self.formula.results)
         self.kept = _kept_terms(self.formula, self.passes, self.lane)
         self.scratch = {n: memory.scratch(terms[n].dtype, self.lane.length) for n in self.kept}
 
@@ -55,11 +55,11 @@ class _Rows:
         emitter = self.emitter
         for this_pass, reduction in enumerate(self.formula.reductions):
             visit, start = partial(self._take_in, this_pass), [emitter.neutral(reduction)]
-            emitter.hoist([self.passes[this_pass]], row)
+            emitter.hoist(self.passes[this_pass], row)
             (total,) = self._sweep(self.formula.reduced, row, start, visit)
             emitter.bind(reduction, row, self._across_lanes(reduction, total))
         if self.lane in self.formula.loops:
-            emitter.hoist([self.formula.result], row)
+            emitter.hoist(self.formula.results, row)
             self._sweep((self.lane,), row, [], self._store)
         else:
             emitter.store(row)

@@ -40,10 +40,11 @@ hal.executable.source public @{name} {{
 }}"""
 
 
-def _layout(reads: int) -> str:
-    """The buffers that are read come first, as IREE puts operands before results."""
-    bindings = ["#hal.pipeline.binding<storage_buffer, ReadOnly>"] * reads
-    bindings.append("#hal.pipeline.binding<storage_buffer>")
+def _layout(kernel: Kernel) -> str:
+    """The first buffer is bound last, as IREE puts a result after its operands."""
+    places = [*range(1, len(kernel.buffers)), 0]
+    flags = ("" if place < kernel.written else ", ReadOnly" for place in places)
+    bindings = [f"#hal.pipeline.binding<storage_buffer{flag}>" for flag in flags]
     return f"#hal.pipeline.layout<bindings = [{', '.join(bindings)}]>"
 
 
@@ -72,7 +73,7 @@ def add_kernel(
     module: Any, name: str, kernel: Kernel, features: Collection[str], locations: Sequence[Any]
 ) -> None:
     """`locations` are those of its terms. All else gets the current one."""
-    layout, count = _layout(len(kernel.buffers) - 1), len(kernel.buffers)
+    layout, count = _layout(kernel), len(kernel.buffers)
     text = _EMPTY_KERNEL.format(name=name, layout=layout, workgroups=kernel.tiling.workgroups)
     parsed = ir.Module.parse(text)
     module.body.append(source := parsed.body.operations[0])

@@ -78,10 +78,13 @@ def _own_tensor(type: Any) -> Any:
     return flow.tensor_alloca(type, [])
 
 
-def _dispatch(name: str, reads: Sequence[Any], target: Any) -> Any:
+def _dispatch(name: str, reads: Sequence[Any], targets: Sequence[Any]) -> list[Any]:
     symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
-    tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads))])
-    return flow.dispatch([target.type], [], symbols, [*reads, target], [], [], tied_operands=tied)
+    operands = [*targets[1:], *reads, targets[0]]
+    places = len(operands) - 1, *range(len(targets) - 1)
+    tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), place) for place in places])
+    types = [target.type for target in targets]
+    return list(flow.DispatchOp(types, [], symbols, operands, [], [], tied_operands=tied).results)
 
 
 def _for_irees_threads(kernel: Kernel) -> Kernel:
@@ -91,12 +94,14 @@ def _for_irees_threads(kernel: Kernel) -> Kernel:
     return replace(kernel, tiling=kernel.tiling.in_one_workgroup())
 
 
-def _changed(steps: Sequence[Step]) -> list[int]:
+def _changed(plan: Plan, steps: Sequence[Step]) -> list[int]:
     """The buffers that these steps write."""
-    changed = []
+    changed: list[int] = []
     for step, _ in walk(steps):
         match step:
-            case Launch(buffers=(target, *_)) | Copy(target=target):
+            case Launch():
+                changed += plan.targets(step)
+            case Copy(target=target):
                 changed.append(target)
             case Check():
                 changed.append(_STATUS)
@@ -150,19 +155,22 @@ class _Host:
         with ir.Location.file("node", origins.nodes[0][0], number):
             starts = list(map(_index, launch.starts))
             starts = list(map(arith.addi, starts, moves, strict=True)) if moves else starts
-            places = zip(launch.buffers, starts, kernel.buffers, strict=True)
-            (target, start, type), *reads = places
+            places = list(zip(launch.buffers, starts, kernel.buffers, strict=True))
+            targets, reads = places[: kernel.written], places[kernel.written :]
             operands = [_part(self.tensors[b], at, t.size) for b, at, t in reads]
-            if kernel.writes_part or type.size < self.buffers[target].type.size:
-                self._make_private(target)
-            if kernel.writes_part:
-                old = _part(self._tensor(target), start, type.size)
-            else:
-                old = _own_tensor(_flat(type))
-            new = _dispatch(symbol_of(launch.kernel), operands, old)
-            if type.size < self.buffers[target].type.size:
-                new = _with_part(self._tensor(target), start, new)
-            self.tensors[target] = new
+            olds = [self._to_write_over(*target, kernel.writes_part) for target in targets]
+            news = _dispatch(symbol_of(launch.kernel), operands, olds)
+            for (target, start, type), new in zip(targets, news, strict=True):
+                if type.size < self.buffers[target].type.size:
+                    new = _with_part(self._tensor(target), start, new)
+                self.tensors[target] = new
+
+    def _to_write_over(self, buffer: int, start: Any, type: TensorType, keeps_some: bool) -> Any:
+        if keeps_some or type.size < self.buffers[buffer].type.size:
+            self._make_private(buffer)
+        if keeps_some:
+            return _part(self._tensor(buffer), start, type.size)
+        return _own_tensor(_flat(type))
 
     def _tiles(self, tiles: Tiles) -> None:
         grid, result = tiles.grid, tiles.launches[-1].buffers[0]
@@ -190,7 +198,7 @@ class _Host:
         """By a kernel, since IREE drops its own copies even where one side is then updated."""
         type = TensorType(self.buffers[buffer].type.dtype, (self.buffers[buffer].type.size,))
         name = self.copied.setdefault(type, f"copy_{len(self.copied)}")
-        return _dispatch(name, [self.tensors[buffer]], _own_tensor(_flat(type)))
+        return _dispatch(name, [self.tensors[buffer]], [_own_tensor(_flat(type))])[0]
 
     def _crossing(self, buffers: Sequence[int]) -> list[Any]:
         return [
@@ -198,7 +206,7 @@ class _Host:
         ]
 
     def _branch(self, branch: Branch) -> None:
-        changed = list(filter(self._is_filled, _changed([branch])))
+        changed = list(filter(self._is_filled, _changed(self.plan, [branch])))
         self._make_private(*changed)
         types = [self._tensor(buffer).type for buffer in changed]
         op, before = scf.IfOp(self._truth(branch.condition), types, has_else=True), self.tensors
@@ -212,7 +220,7 @@ class _Host:
     def _loop(self, loop: Repeat) -> None:
         # What the body writes before it reads need not go from one step to the next.
         wholes = {buffer for _, buffer in loop.written} | {b for pair in loop.swapped for b in pair}
-        carried = [b for b in _changed([loop]) if b in self.tensors or b in wholes]
+        carried = [b for b in _changed(self.plan, [loop]) if b in self.tensors or b in wholes]
         carried = list(filter(self._is_filled, carried))
         self._make_private(*carried)
         op = scf.ForOp(_index(0), _index(loop.length), _index(1), self._crossing(carried))
