@@ -24,10 +24,10 @@ from knok_lab.card.explorer import kernels_of, ops_of
 from knok_lab.card.export import save_page
 from knok_lab.card.job import Job
 from knok_lab.compiler.editing import Stage
-from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
-from knok_lab.ir.errors import KnokError, SourceError, without_library_frames
+from knok_lab.ir.errors import KnokError, without_library_frames
 from knok_lab.ir.nodes import Function, unflatten
+from knok_lab.ir.stages import StageText
 from knok_lab.ir.types import Array
 from knok_lab.language.definition import Definition
 from knok_lab.language.signature import Sizes
@@ -117,7 +117,7 @@ class Graph:
         if key not in self._instances:
             written = self._written.function(sizes) if self._written else None
             self._instances[key] = Instance(
-                function, self._target, self._flags, written, self._rules
+                function, self._target, self._flags, written, self._rules, self.definition.body
             )
         return self._instances[key]
 
@@ -157,6 +157,7 @@ class Graph:
     @without_library_frames
     def to(self, target: str, flags: Sequence[str] | None = None) -> Graph:
         """The same graph for another target, and with other extra IREE flags if given."""
+        self.definition.body.require_free_choices()
         flags = self._flags if flags is None else flags
         return Graph(self.definition, find_target(target), flags, self._written, self._rules)
 
@@ -174,6 +175,7 @@ class Graph:
 
         Its `check` compares it with the graph as written, and so tests the rules.
         """
+        self.definition.body.require_ops()
         written, rules = self._written or self.definition, (*self._rules, *rules)
         definition = written.transformed(lambda function: optimize(function, rules).function)
         definition.settle()
@@ -195,7 +197,13 @@ class Graph:
         """The MLIR after one of IREE's phases, to run passes on or edit, and then resume."""
         program = self._instance({}).program
         text, located = program.texts(name)
-        return Stage(name, text, located, program, partial(ResumedGraph, self))
+        return Stage(name, text, located, program, self._resumed)
+
+    def _resumed(self, edited: StageText) -> Graph:
+        definition = self.definition.resumed(edited)
+        graph = Graph(definition, self._target, self._flags, self._written, self._rules)
+        graph._instance({}).program.compilation  # noqa: B018 (a mistake shows now)
+        return graph
 
     @without_library_frames
     def assembly(self) -> str:
@@ -208,7 +216,7 @@ class Graph:
 
         A pair such as `("cpu", "local-sync")` also chooses the driver.
         """
-        self.definition.require_transparent()
+        self.definition.body.require_ops()
         drivers = choose_drivers(targets or [self.target])
         instance = self._instance({})
         programs = {
@@ -247,7 +255,8 @@ class Graph:
         timing = time_compiled(instance, arrays, budget=0.4)
         if not instance.has_reference:
             return timing
-        return replace(timing, evaluated=measure(lambda: instance.reference(arrays), 0.2))
+        with instance.weights_unpacked():
+            return replace(timing, evaluated=measure(lambda: instance.reference(arrays), 0.2))
 
     @without_library_frames
     def profile(self, /, *args: Any, **kwargs: Any) -> ExplainedProfile:
@@ -258,6 +267,7 @@ class Graph:
     @without_library_frames
     def tune(self, /, *args: Any, budget: float = 10, **kwargs: Any) -> Tuning:
         """Try the compile choices for about `budget` seconds. The winner is kept in the cache."""
+        self.definition.body.require_free_choices()
         instance, arrays = self.with_inputs(args, kwargs)
         tuning = tune(instance, arrays, budget)
         key = next(key for key, known in self._instances.items() if known is instance)
@@ -273,10 +283,7 @@ class Graph:
 
     def _job(self, variables: Mapping[str, Any], *, strict: bool = False) -> Job:
         plan = plan_inputs(self.definition.signature, variables, self._shown_sizes, strict=strict)
-        return Job(self._traced(plan), plan, self._trace_seconds(plan.sizes))
-
-    def _trace_seconds(self, sizes: Sizes) -> float:
-        return self.definition.seconds(sizes)
+        return Job(self._traced(plan), plan, self.definition.seconds(plan.sizes))
 
     def _traced(self, plan: Plan) -> Instance:
         try:
@@ -300,35 +307,6 @@ class Graph:
         from knok_lab.card.display import show_job  # it imports IPython
 
         show_job(self._job(_notebook_variables()))
-
-
-class ResumedGraph(Graph):
-    """A graph whose code comes from a changed stage. Its reference is the graph as written."""
-
-    def __init__(self, graph: Graph, edited: StageText) -> None:
-        signature = graph.definition.signature
-        super().__init__(Definition(signature, self._refuse), graph._target, graph._flags)
-        self._instances[()] = replace(graph._instance({}), edited=edited)
-        self._original = graph
-        self._instances[()].program.compilation  # noqa: B018 (a mistake shows now)
-
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise SourceError(
-            f"this {self.name} was resumed from MLIR, so it can only be run, checked and shown",
-            "Transform, combine or retarget the original graph, and change its stage after that.",
-        )
-
-    to = specialize = optimize = compile = tune = with_definition = _refuse
-
-    def _instance(self, sizes: Mapping[str, int]) -> Instance:
-        return self._instances[()]
-
-    @property
-    def ir(self) -> Function:
-        return self._original.ir
-
-    def _trace_seconds(self, sizes: Sizes) -> float:
-        return self._original._trace_seconds(sizes)
 
 
 def _notebook_variables() -> Mapping[str, Any]:

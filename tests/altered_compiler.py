@@ -8,7 +8,7 @@ from workarounds import switched_off
 
 from knok_lab.compiler import service
 from knok_lab.compiler.pipeline import Pipeline
-from knok_lab.compiler.stages import GENERATED
+from knok_lab.ir.stages import GENERATED
 from knok_lab.machine_code import Processor, to_code
 from knok_lab.worker.cpu import compiling, functions
 

@@ -9,7 +9,7 @@ from helpers import normal
 
 import knok_lab as kl
 from knok_lab.card import keeping
-from knok_lab.compiler.stages import STAGES
+from knok_lab.ir.stages import STAGES
 from knok_lab.views.card import as_document, as_html, as_page
 from knok_lab.views.dot import Box, write_dot
 from knok_lab.views.layout import to_svg

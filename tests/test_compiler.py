@@ -15,8 +15,8 @@ from helpers import graph_for, normal, program_of, run
 
 import knok_lab as kl
 from knok_lab.compiler import cache, client
-from knok_lab.compiler.stages import STAGES
 from knok_lab.hardware import processor
+from knok_lab.ir.stages import STAGES
 from knok_lab.process import Worker
 from knok_lab.workers import compiler_worker, helping_compilers
 

@@ -6,6 +6,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 from helpers import LAYOUTS, graph_for, needs_vulkan, normal, run_script
 
@@ -35,6 +36,47 @@ def test_captured_arrays_that_must_be_copied():
         product, scaled = graph(np.asfortranarray(w))
         kl.assert_close(product, w @ w.T, atol=1e-4)
         kl.assert_close(scaled, w * w[0])
+
+
+def is_in_memory(weight):
+    return weight.storage._latest() is not None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_packed_weight_is_kept_once_and_comes_back_bit_for_bit(dtype, tmp_path):
+    first, turned, tied = (normal(300, 301, seed=seed).astype(dtype) / 17 for seed in range(3))
+    filters = normal(3, 3, 301, 40).astype(dtype) / 50
+    first[5, 300], first[0, 0] = np.finfo(dtype).smallest_subnormal, -0.0
+
+    def function(x):
+        hidden = x @ first @ kl.asarray(turned).T @ tied + kl.asarray(tied)[kl.argmax(x, 1)]
+        return kl.conv2d(hidden.reshape(1, 3, 3, 301), filters)
+
+    graph = graph_for(function, x := normal(9, 300).astype(dtype))
+    expected, result = graph.reference(x), graph(x)
+    weights = [node.attributes["data"] for node in graph.ir.nodes if node.op == "captured"]
+    assert list(map(is_in_memory, weights)) == [False, False, True, False]
+    for weight, original in zip(weights, (first, turned, tied, filters), strict=True):
+        assert weight.array.tobytes() == original.tobytes()
+    assert np.array_equal(graph.reference(x), expected) and graph.check(x).passed
+    graph.compile().save(tmp_path / "a.knok")
+    assert np.array_equal(kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x), result)
+    assert not is_in_memory(weights[0])
+
+
+def test_a_models_sizes_share_its_one_packed_weight():
+    model = onnx.parser.parse_model(
+        '<opset_import: ["" : 17]> g (float[N, 400] x) => (float[N, 300] y)'
+        "{ y = Gemm <transB = 1> (x, w) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w := normal(300, 400), "w"))
+    graph, storages = kl.from_onnx(model), set()
+    for rows in (1, 7, 64):
+        kl.assert_close(graph(x := normal(rows, 400)), np.float64(x) @ w.T, atol=1e-4)
+        (weight,) = graph.with_inputs([x], {})[0].program.binary.weights
+        assert not is_in_memory(weight)
+        storages.add(weight.storage)
+    assert len(storages) == 1
 
 
 def test_an_interrupted_run_on_irees_runtime_keeps_its_arrays_until_it_ends():

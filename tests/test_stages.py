@@ -7,7 +7,7 @@ import pytest
 from helpers import normal
 
 import knok_lab as kl
-from knok_lab.compiler.stages import STAGES
+from knok_lab.ir.stages import STAGES
 
 TILING = """
 module attributes {transform.with_named_sequence} {
@@ -80,7 +80,14 @@ def test_mistakes_are_short_errors():
     with pytest.raises(kl.OptionError, match="not in the input stage"):
         stage.replace("absent", "")
     resumed = stage.resume()
-    for misuse in (lambda: resumed.to("vmvx"), resumed.optimize, resumed.compile):
+    for misuse in (
+        lambda: resumed.to("vmvx"),
+        resumed.optimize,
+        resumed.compile,
+        resumed.tune,
+        resumed.specialize,
+        lambda: kl.grad(resumed),
+    ):
         with pytest.raises(kl.SourceError, match="resumed from MLIR"):
             misuse()
     with pytest.raises(kl.SourceError, match="resumed from MLIR"):

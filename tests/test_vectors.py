@@ -1,6 +1,5 @@
 """Our own vector code, at sizes on each side of every tile's edge."""
 
-import gc
 import random
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from helpers import graph_for, normal, program_of, run_on_irees_runtime
 
 import knok_lab as kl
-from knok_lab.runtime.native import executable
+from knok_lab.runtime.native import weights
 
 SIZES = (1, 2, 3, 5, 7, 8, 9, 13, 15, 16, 17, 25, 31, 33, 48, 49, 63, 64, 65, 81, 127, 130)
 TARGETS = ("cpu:avx2", "cpu:avx512")
@@ -141,11 +140,11 @@ def test_constant_weights_in_panels(target):
 def test_products_of_all_sizes_share_one_packed_copy_of_a_weight(columns):
     w, x = normal(2000, columns) / 45, normal(100, 2000)
     graph = graph_for(lambda x: [x[:rows] @ w for rows in (1, 2, 5, 33, 100)], x)
-    gc.collect()
-    before, variants = len(executable._packed_weights), [graph, graph.to("cpu")]
+    variants = [graph, graph.to("cpu")]
     for result in (result for variant in variants for result in variant(x)):
         kl.assert_close(result, np.float64(x[: len(result)]) @ w, atol=1e-4)
-    assert len(executable._packed_weights) == before + 1
+    (weight,) = program_of(graph).binary.weights
+    assert len(weights._known[weight.storage]) == 1
 
 
 @pytest.mark.usefixtures("any_x86")
@@ -253,7 +252,7 @@ def test_transposed_weights_are_right_whether_they_are_packed_or_read_as_they_ar
         return (x @ turned[0] + turned[1]) @ turned[2], turned[2] * x[0, 0]
 
     graph = graph_for(lambda x: function(kl, x), x := normal(9, 200) / 99)
-    assert not any(w.flags.c_contiguous for w in program_of(graph).binary.weights)
+    assert not any(w.array.flags.c_contiguous for w in program_of(graph).binary.weights)
     graph.compile().save(tmp_path / "a.knok")
     stored = kl.Engine().run(kl.Artifact.load(tmp_path / "a.knok"), x)
     for results in (graph(x), stored, run_on_irees_runtime(*graph.with_inputs([x], {}))):

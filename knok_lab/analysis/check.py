@@ -105,7 +105,7 @@ def check_results(
         if not verdict.passed and verdict.hurried:
             report.is_finished = False
             report.notes.append(f"Rounding may explain this. {function.name}.check() will tell.")
-        elif not (verdict.passed or report.faults or instance.edited):
+        elif not (verdict.passed or report.faults or instance.body.edited):
             report.faults += filter(None, [first_wrong(function, arguments, run)])
         if verdict.passed and report.is_conclusive:
             _note_wide_tolerances(report, function, arguments, verdict)

@@ -17,10 +17,11 @@ import numpy as np
 from knok_lab.artifacts.schedules import schedule_as_json, schedule_from_json
 from knok_lab.compiler.binary import Binary, IreeBinary, NativeBinary, RangeCheck
 from knok_lab.ir.arrays import aligned_copy
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import ArtifactError, without_library_frames
 from knok_lab.ir.nodes import Layout
 from knok_lab.ir.source import Source, Span
-from knok_lab.ir.types import Annotation, Array, TensorType, as_dtype
+from knok_lab.ir.types import Annotation, TensorType, as_dtype
 from knok_lab.language.signature import Parameter, Signature
 from knok_lab.machine_code import Code, Processor
 
@@ -148,7 +149,7 @@ def _write(artifact: Artifact, archive: zipfile.ZipFile) -> None:
             "outputs": list(map(_spelled, binary.outputs)),
             "weights": [
                 [store(array.tobytes(), ".bin"), as_dtype(array.dtype).name, array.shape]
-                for array in binary.weights
+                for array in (weight.array for weight in binary.weights)
             ],
             "checks": {
                 number: [check.subject, check.low, check.high, list(map(_quoted, check.path))]
@@ -192,12 +193,12 @@ def _read(archive: zipfile.ZipFile, path: object) -> Artifact:
         Parameter(name, Annotation(as_dtype(dtype), tuple(shape), mode))
         for name, mode, dtype, shape in manifest["parameters"]
     )
-    arrays: dict[tuple[str, TensorType], Array] = {}
+    arrays: dict[tuple[str, TensorType], Captured] = {}
 
-    def weight(member: str, type: TensorType) -> Array:
+    def weight(member: str, type: TensorType) -> Captured:
         if (member, type) not in arrays:
             raw = np.frombuffer(archive.read(member), type.dtype.dtype)
-            arrays[member, type] = aligned_copy(raw.reshape(type.shape))
+            arrays[member, type] = Captured(aligned_copy(raw.reshape(type.shape)))
         return arrays[member, type]
 
     def with_code(entry: dict[str, Any]) -> Callable[..., Binary]:

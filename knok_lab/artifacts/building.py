@@ -7,13 +7,13 @@ from knok_lab.artifacts.artifact import Artifact, Variant
 from knok_lab.compiler.binary import IreeBinary, iree_version
 from knok_lab.compiler.client import Compiler
 from knok_lab.compiler.program import Program
-from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target, find_target
 from knok_lab.compiler.tuning import PORTABLE_FLAGS
 from knok_lab.hardware import processor
 from knok_lab.ir.errors import ArtifactError, OptionError
 from knok_lab.ir.nodes import Layout
 from knok_lab.ir.options import Options
+from knok_lab.ir.stages import StageText
 from knok_lab.language.signature import Signature
 from knok_lab.process import WorkerFailure
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from knok_lab.compiler.binary import iree_version
-from knok_lab.compiler.stages import CONFIGURED, GENERATED, position
 from knok_lab.ir.errors import KnokError
+from knok_lab.ir.stages import CONFIGURED, GENERATED, position
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.tools import array_file
@@ -31,7 +31,9 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
     if program.iree_binary.checks:
         destinations.append("status.npy")
     last_changed = GENERATED if program.options(()).is_spirv else CONFIGURED
-    stage = max(last_changed, instance.edited.stage if instance.edited else "input", key=position)
+    stage = max(
+        last_changed, instance.body.edited.stage if instance.body.edited else "input", key=position
+    )
     schemes = sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")
     tools, users_tools = (shlex.quote(sysconfig.get_path("scripts", name)) for name in schemes)
     script = [
@@ -41,7 +43,7 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         f'PATH={tools}:"$PATH":{users_tools}',
         "# This starts from configured.mlir, which has knok-lab's vector loops and tiles,\n"
         "# for the same code. For IREE's own, compile input.mlir without --compile-from."
-        + ("\n# Only configured.mlir has your changes to a stage." if instance.edited else ""),
+        + ("\n# Only configured.mlir has your changes to a stage." if instance.body.edited else ""),
         _command(
             "iree-compile",
             "configured.mlir",

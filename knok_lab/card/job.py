@@ -97,7 +97,7 @@ class Job:
 
     def draw(self) -> Card:
         function, target = self.instance.function, self.instance.target.name
-        targets = list(dict.fromkeys([*(() if self.instance.edited else KINDS), target]))
+        targets = list(dict.fromkeys([*(() if self.instance.body.edited else KINDS), target]))
         signature = _signature(function, self.plan)
         card = Card(signature, target, format_head(function), "", targets, self.view)
         if self.instance.has_plan:
@@ -192,7 +192,8 @@ class Job:
             card.status = "not checked"
             card.notes.append(f"Not checked: {error.message}.")
         else:
-            self._check(card, arguments, results)
+            with instance.baseline.weights_unpacked():
+                self._check(card, arguments, results)
         return _returned(instance.function, results)
 
     def _check(self, card: Card, arguments: list[Array], results: list[Array]) -> None:

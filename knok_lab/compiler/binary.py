@@ -6,9 +6,10 @@ from functools import cache
 from importlib.metadata import version
 
 from knok_lab.hardware import gpus, processor
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import KnokError, TargetError
 from knok_lab.ir.source import Span
-from knok_lab.ir.types import Array, TensorType
+from knok_lab.ir.types import TensorType
 from knok_lab.machine_code import Code, Processor, system, to_code
 from knok_lab.primitives.elementwise import range_error
 from knok_lab.schedule.plan import Schedule
@@ -42,7 +43,7 @@ class Binary:
     arch: str
     instruction_sets: frozenset[str]
     inputs: tuple[TensorType, ...]
-    weights: tuple[Array, ...]
+    weights: tuple[Captured, ...]
     outputs: tuple[TensorType, ...]
     written: int  # how many of the last outputs are new values of arguments
     checks: Mapping[int, RangeCheck]

@@ -8,9 +8,9 @@ from typing import Any
 from knok_lab.compiler.diagnostics import LONGEST_DIAGNOSTIC
 from knok_lab.compiler.passes import Pass, diff
 from knok_lab.compiler.program import Program
-from knok_lab.compiler.stages import StageText
 from knok_lab.ir.errors import CompileError, OptionError, without_library_frames
 from knok_lab.ir.source import Source, Span
+from knok_lab.ir.stages import StageText
 from knok_lab.process import WorkerFailure
 from knok_lab.workers import compiler_worker
 

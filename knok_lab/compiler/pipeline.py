@@ -5,9 +5,9 @@ from typing import Any
 
 from iree.compiler import ir
 
-from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
+from knok_lab.ir.stages import CONFIGURED, DISPATCHED, GENERATED, StageText, position
 from knok_lab.schedule.plan import PlannedFunction
 from knok_lab.schedule.report import Report
 from knok_lab.worker.cpu.compiling import describe_processor

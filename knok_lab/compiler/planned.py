@@ -14,11 +14,11 @@ from knok_lab.compiler.binary import ENTRY, NativeBinary
 from knok_lab.compiler.diagnostics import explain
 from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.program import NO_KERNELS, Compilation, Program
-from knok_lab.compiler.stages import DISPATCHED, STAGES, position
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices, choose
 from knok_lab.ir.locations import location_text, nodes_in
 from knok_lab.ir.nodes import Function
+from knok_lab.ir.stages import DISPATCHED, STAGES, position
 from knok_lab.machine_code import Code, Processor, system
 from knok_lab.process import WorkerFailure
 from knok_lab.schedule.plan import Plan, PlannedFunction, symbol_of
@@ -123,7 +123,6 @@ class PlannedProgram(Program):
     def binary(self) -> NativeBinary:
         return NativeBinary(
             **self._interface(self.cpu.features),
-            weights=tuple(self._captured),
             schedule=self.plan.schedule,
             codes=tuple(self._compiled[0]),
             processor=self.cpu,

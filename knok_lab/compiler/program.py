@@ -13,17 +13,17 @@ from knok_lab.compiler.binary import ENTRY, Binary, IreeBinary, RangeCheck
 from knok_lab.compiler.client import Compiler
 from knok_lab.compiler.diagnostics import explain, is_irees_failure
 from knok_lab.compiler.passes import Pass
-from knok_lab.compiler.stages import StageText, require_stage
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import asks_for_packing, flags_for, repays_data_tiling
 from knok_lab.hardware import processor
-from knok_lab.ir.arrays import in_row_major_order
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import CompileError, KnokError, OptionError
 from knok_lab.ir.locations import nodes_in
 from knok_lab.ir.nodes import Function, Node, hoist_captured
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
 from knok_lab.ir.source import Origin, Span, joined
+from knok_lab.ir.stages import StageText, require_stage
 from knok_lab.ir.types import Array, f64
 from knok_lab.process import WorkerFailure
 from knok_lab.schedule.costs import estimated_seconds, repays_threads
@@ -85,13 +85,12 @@ class Program:
         legal, self.lineage = legalize(optimized, has_f64=f64 not in target.lacks, is_cpu=is_cpu)
         self.function, captured = hoist_captured(legal)
         target.require_support(self.function)
-        self._captured: list[Array] = [node.attributes["data"].array for node in captured]
+        self._captured: list[Captured] = [node.attributes["data"] for node in captured]
         self._user_flags = tuple(user_flags)
 
-    @cached_property
+    @property
     def weights(self) -> list[Array]:
-        """In row-major order, which takes a copy of any that is a transposed view."""
-        return list(map(in_row_major_order, self._captured))
+        return [weight.in_row_major_order() for weight in self._captured]
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
@@ -135,6 +134,7 @@ class Program:
             "arch": self.target.arch,
             "instruction_sets": processor.instruction_sets(features),
             "inputs": tuple(value.type for value in explicit),
+            "weights": tuple(self._captured),
             "outputs": tuple(value.type for value in function.results),
             "written": len(function.writes),
             "checks": dict(enumerate(_range_checks(function), 1)),
@@ -146,7 +146,6 @@ class Program:
         compilation, bytecode = self._module
         return IreeBinary(
             **self._interface(compilation.report.features),
-            weights=tuple(self.weights),
             bytecode=bytecode,
             has_branches=any(node.op == "cond" for node in self.nodes),
         )

@@ -17,10 +17,10 @@ from iree.compiler.api import ctypes_dl
 
 from knok_lab.compiler.passes import Pass, changing_passes
 from knok_lab.compiler.pipeline import Pipeline
-from knok_lab.compiler.stages import CONFIGURED, STAGES, StageText, position
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
 from knok_lab.ir.printer import digest
+from knok_lab.ir.stages import CONFIGURED, STAGES, StageText, position
 from knok_lab.schedule.plan import PlannedFunction
 from knok_lab.schedule.report import Report
 from knok_lab.worker.cpu.compiling import compile_kernel as compile_kernel

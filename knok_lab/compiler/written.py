@@ -6,11 +6,11 @@ from dataclasses import replace
 from knok_lab.compiler.binary import ENTRY, IreeBinary
 from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.program import Program
-from knok_lab.compiler.stages import DISPATCHED, GENERATED, StageText, position
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.errors import OptionError
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.options import Options
+from knok_lab.ir.stages import DISPATCHED, GENERATED, StageText, position
 
 
 class WrittenProgram(Program):

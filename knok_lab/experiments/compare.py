@@ -103,7 +103,7 @@ def _difference(first: Entry, other: Entry) -> str:
     written = diff(str(a.function).partition("(")[2], str(b.function).partition("(")[2])
     if written or a.target.name != b.target.name:
         return written
-    stage = b.edited.stage if b.edited else "flow"
+    stage = b.body.edited.stage if b.body.edited else "flow"
     return diff(a.program.source(stage), b.program.source(stage))
 
 

@@ -25,6 +25,7 @@ from knok_lab.ir.errors import (
     without_library_frames,
 )
 from knok_lab.ir.nodes import Function
+from knok_lab.language.bodies import Body
 from knok_lab.language.inputs import Recipe
 from knok_lab.language.sites import describe_exception
 from knok_lab.runtime import quiet
@@ -50,6 +51,7 @@ class _Point:
     plan: Plan
     target: str
     flags: tuple[str, ...]
+    body: Body
 
 
 def _failure(error: BaseException) -> Row:
@@ -62,7 +64,8 @@ def _measure(point: _Point) -> Row:
     row: Row = {"host": socket.gethostname()}
     try:
         with quiet.preparing():
-            instance = Instance(point.function, find_target(point.target), point.flags)
+            target = find_target(point.target)
+            instance = Instance(point.function, target, point.flags, body=point.body)
             instance.require_memory("checking", MEMORY_COPIES, input_copies=2)
             arrays = build_inputs(point.plan, instance.flat)[0]
             results = instance.run(arrays)
@@ -82,7 +85,8 @@ def _measure(point: _Point) -> Row:
 
 
 def _point(graph: Graph, settings: Row) -> _Point:
-    signature = graph.definition.signature
+    signature, body = graph.definition.signature, graph.definition.body
+    body.require_free_choices()
     sizes = {name: size for name, size in settings.items() if name in signature.dimensions}
     plan = plan_inputs(signature, {}, signature.check_sizes(sizes))
     function = graph.definition.function(plan.sizes)
@@ -97,7 +101,11 @@ def _point(graph: Graph, settings: Row) -> _Point:
     flags = settings.get("flags", graph.flags)
     flags = tuple(filter(None, [flags] if isinstance(flags, str) else flags))
     return _Point(
-        function, replace(plan, inputs=tuple(inputs)), settings.get("target", graph.target), flags
+        function,
+        replace(plan, inputs=tuple(inputs)),
+        settings.get("target", graph.target),
+        flags,
+        body,
     )
 
 

@@ -10,6 +10,7 @@ from knok_lab.ir.locations import nodes_in
 from knok_lab.ir.nodes import Function, Node, Value, flat
 from knok_lab.ir.source import Origin, Source, Span
 from knok_lab.ir.types import DTYPES, Annotation, DType, TensorType
+from knok_lab.language.bodies import WrittenBody
 from knok_lab.language.definition import Definition
 from knok_lab.language.signature import Parameter, Signature, Sizes
 from knok_lab.process import WorkerFailure
@@ -156,4 +157,4 @@ def import_mlir(source: Source, entry: str | None) -> Definition:
         layout = 0 if len(results) == 1 else flat(len(results))
         return Function(name, parameters, nodes, tuple(results), layout, mlir=read["text"])
 
-    return Definition(signature, outline, is_opaque=True)
+    return Definition(signature, outline, body=WrittenBody())

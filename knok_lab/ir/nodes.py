@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from knok_lab.ir.source import Origin
-from knok_lab.ir.types import Array, TensorType
+from knok_lab.ir.types import TensorType
 
 # How a flat list of results is handed back: a position, or nested tuples of positions.
 type Layout = int | tuple[Layout, ...] | None
@@ -18,13 +18,6 @@ class Value:
 
     type: TensorType
     name: str | None = None  # the user's variable
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Captured:
-    """A private copy of an array that a graph read from its surroundings."""
-
-    array: Array
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

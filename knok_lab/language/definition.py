@@ -1,5 +1,6 @@
 """What a graph is before it meets a target: a signature, and IR for each set of sizes."""
 
+import copy
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,8 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from knok_lab.ir.errors import ArgumentError, KnokError, SourceError, no_reference
+from knok_lab.ir.errors import ArgumentError, KnokError, SourceError
 from knok_lab.ir.nodes import Function, hoist_captured, unflatten
+from knok_lab.ir.stages import StageText
+from knok_lab.language.bodies import TRACED, Body, WrittenBody
 from knok_lab.language.operands import capture, constant, tensor
 from knok_lab.language.public_ops import as_user_op, spelling
 from knok_lab.language.signature import Parameter, Signature, Sizes
@@ -32,9 +35,9 @@ class Definition:
         freeze: Callable[[], None] = lambda: None,
         *,
         inline: bool = True,
-        is_opaque: bool = False,  # its functions are imported MLIR
+        body: Body = TRACED,
     ) -> None:
-        self.signature, self.inline, self.is_opaque = signature, inline, is_opaque
+        self.signature, self.inline, self.body = signature, inline, body
         self._make, self._freeze = make, freeze
         self._seconds: dict[Function, float] = {}
         self._functions: dict[tuple[int, ...], Function] = {}
@@ -63,9 +66,11 @@ class Definition:
         """How long the trace took."""
         return self._seconds[self.function(sizes)]
 
-    def require_transparent(self) -> None:
-        if self.is_opaque:
-            raise no_reference()
+    def resumed(self, edited: StageText) -> Definition:
+        """The same functions, with the code of a changed stage."""
+        resumed = copy.copy(self)
+        resumed.body = WrittenBody(self.body.has_reference, edited)
+        return resumed
 
     def settle(self) -> None:
         """Fix what the graph reads from its surroundings. With fixed sizes, tracing does that."""
@@ -76,6 +81,7 @@ class Definition:
 
     def specialized(self, fixed: Sizes) -> Definition:
         """A parameter whose value is fixed is a parameter no longer."""
+        self.body.require_free_choices()
         old, gone = self.signature.parameters, self.signature.deciders.keys() & fixed
 
         def narrow(parameter: Parameter) -> Parameter:
@@ -90,10 +96,10 @@ class Definition:
 
         parameters = tuple(narrow(parameter) for parameter in old if parameter.name not in gone)
         signature = Signature(self.signature.name, parameters)
-        return Definition(signature, make, inline=self.inline, is_opaque=self.is_opaque)
+        return Definition(signature, make, inline=self.inline, body=self.body)
 
     def transformed(self, transform: Callable[[Function], Function], name: str = "") -> Definition:
-        self.require_transparent()
+        self.body.require_ops()
         signature = replace(self.signature, name=name or self.signature.name)
 
         def make(sizes: Sizes) -> Function:
@@ -103,7 +109,7 @@ class Definition:
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A call from inside another graph. `name=` labels it, unless that is a parameter."""
-        self.require_transparent()
+        self.body.require_ops()
         trace, kwargs = current(), dict(kwargs)
         is_parameter = any(parameter.name == "name" for parameter in self.signature.parameters)
         label = "" if is_parameter else str(kwargs.pop("name", ""))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from knok_lab.ir.arrays import aligned_copy, as_array, convert, kind_of
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import DTypeError, ShapeError
-from knok_lab.ir.nodes import Captured
 from knok_lab.ir.types import (
     Array,
     DType,

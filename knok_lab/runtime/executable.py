@@ -10,6 +10,7 @@ import iree.runtime as iree
 import numpy as np
 
 from knok_lab.compiler.binary import ENTRY, IreeBinary
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import KnokError, RunError
 from knok_lab.ir.types import Array, TensorType, as_dtype, i32
 from knok_lab.locks import lock_that_delays_fork
@@ -68,7 +69,7 @@ class Executable:
         self._function = module.lookup_function(self.entry)
         self._weights = [
             self._sender(TensorType(as_dtype(array.dtype), array.shape))(array)
-            for array in binary.weights
+            for array in map(Captured.in_row_major_order, binary.weights)
             if array.size
         ]
         self._senders = [(k, self._sender(t)) for k, t in enumerate(binary.inputs) if t.size]

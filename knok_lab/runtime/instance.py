@@ -1,6 +1,7 @@
 """One specialization of a graph on one target. Each stage is made when first needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,13 +11,13 @@ import numpy as np
 from knok_lab.compiler.binary import ENTRY
 from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.compiler.program import Program
-from knok_lab.compiler.stages import StageText
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices
 from knok_lab.compiler.written import WrittenProgram
 from knok_lab.ir.errors import TargetError, no_reference
 from knok_lab.ir.nodes import Function, Node
 from knok_lab.ir.types import Array
+from knok_lab.language.bodies import TRACED, Body, TracedBody, WrittenBody
 from knok_lab.primitives.evaluator import detached, evaluate
 from knok_lab.runtime.calls import Run, load, shortcut_of, updater
 from knok_lab.runtime.isolated import Isolated
@@ -38,7 +39,7 @@ class Instance:
     # If `function` came from `optimize`: what it was before, and the user's rules.
     written: Function | None = None
     rules: tuple[Rule, ...] = ()
-    edited: StageText | None = None
+    body: Body = TRACED
     choices: Choices | None = None  # in place of the usual ones
     entry: str = ENTRY  # the name that the module exports
 
@@ -59,12 +60,12 @@ class Instance:
 
     @property
     def has_reference(self) -> bool:
-        return not self.function.mlir
+        return self.body.has_reference
 
     @property
     def has_plan(self) -> bool:
         """Whether its kernels are our own. Otherwise IREE forms them."""
-        return self.target.kind.backend == "llvm-cpu" and self.has_reference and not self.edited
+        return self.target.kind.backend == "llvm-cpu" and isinstance(self.body, TracedBody)
 
     @cached_property
     def optimized(self) -> Optimized:
@@ -75,8 +76,8 @@ class Instance:
         function = self.optimized.function
         if self.has_plan:
             return PlannedProgram(function, self.target, self.flags, self.choices, self.entry)
-        if self.edited or not self.has_reference:
-            return WrittenProgram(function, self.target, self.flags, self.edited, self.entry)
+        if isinstance(self.body, WrittenBody):
+            return WrittenProgram(function, self.target, self.flags, self.body.edited, self.entry)
         return Program(function, self.target, self.flags, self.entry)
 
     @cached_property
@@ -144,3 +145,11 @@ class Instance:
         if self.peak[0] > ALWAYS_FITS:
             self.require_memory("evaluating", copies=2)  # NumPy makes temporary arrays
         return detached(evaluate(self.flat, arrays), arrays)
+
+    @contextmanager
+    def weights_unpacked(self) -> Iterator[None]:
+        """Keeps the weights as the reference reads them, so that it need not restore them often."""
+        captured = (node for node in self.flat.walk() if node.op == "captured")
+        held = [node.attributes["data"].storage.read() for node in captured]
+        yield
+        held.clear()

@@ -59,7 +59,9 @@ def kernel_times(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "module.vmfb").write_bytes(binary.bytecode)
         flags = ["--module=module.vmfb", f"--function={entry}", f"--benchmark_min_time={runs}x"]
-        for number, array in enumerate(x for x in (*arguments, *binary.weights) if x.size):
+        for number, array in enumerate(
+            x for x in (*arguments, *(w.in_row_major_order() for w in binary.weights)) if x.size
+        ):
             name, content, reference = array_file(f"input{number}", array)
             Path(folder, name).write_bytes(content)
             flags.append(f"--input={reference}")

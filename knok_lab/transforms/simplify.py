@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from knok_lab.ir.arrays import aligned_copy
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import RangeError
-from knok_lab.ir.nodes import Captured
 from knok_lab.ir.types import Array, TensorType
 from knok_lab.language.operands import cast, constant, reshaped, transposed
 from knok_lab.language.tensor import Tensor
@@ -41,6 +41,10 @@ def fold_constants(x: Tensor) -> Tensor | None:
     numbers = [operand.number for operand in x.operands]
     if None not in numbers and x.op in _REARRANGEMENTS:
         return constant(numbers[0], x.dtype, x.shape)
+    if x.op in ("reshape", "transpose") and x.operands[0].op == "captured" and x.size:
+        node, data = x.node, x.operands[0].attributes["data"]
+        view = data.rearranged(lambda array: apply_primitive(node, [array]))
+        return bind("captured", data=view, type=x.type)
     try:
         with np.errstate(all="ignore"):
             if None not in numbers and PRIMITIVES[x.op].family == "elementwise":
@@ -54,8 +58,7 @@ def fold_constants(x: Tensor) -> Tensor | None:
             result = apply_primitive(x.node, arrays)
     except RangeError:  # it is reported when the graph runs
         return None
-    is_view = x.op in ("reshape", "transpose") and x.operands[0].op == "captured"
-    return bind("captured", data=Captured(result), type=x.type) if is_view else held(result, x)
+    return held(result, x)
 
 
 def _is_neutral(x: Tensor, op: str) -> bool:

@@ -1,6 +1,6 @@
 """The timeline from knok's IR to assembly, and what happens at each step."""
 
-from knok_lab.compiler.stages import CONFIGURED, DISPATCHED, GENERATED, STAGES, position
+from knok_lab.ir.stages import CONFIGURED, DISPATCHED, GENERATED, STAGES, position
 
 _TEXTS = {
     "ir": (

@@ -8,7 +8,8 @@ from knok_lab.frontends.onnx.model import element_type, read_model
 from knok_lab.frontends.onnx.nodes import Context
 from knok_lab.frontends.onnx.survey import survey
 from knok_lab.frontends.onnx.tracing import Scope, look_up, run_nodes
-from knok_lab.frontends.onnx.values import as_tensor
+from knok_lab.frontends.onnx.values import as_tensor, sharing
+from knok_lab.ir.captured import Captured
 from knok_lab.ir.errors import SourceError
 from knok_lab.ir.nodes import Function, flat
 from knok_lab.ir.source import Origin
@@ -49,9 +50,12 @@ def import_model(given: Any) -> Definition:
     )
     signature = Signature(model.name, tuple(placed))
 
+    # The model gives its weights up, so that a packed one is not also kept as it was.
+    weights = {name: Captured(model.weights.pop(name)) for name in list(model.weights)}
+
     def trace(sizes: Sizes) -> Function:
-        scope: Scope = dict(model.weights)
-        with Trace() as tracer:
+        scope: Scope = {name: weight.array for name, weight in weights.items()}
+        with Trace() as tracer, sharing(weights.values()):
             inputs = [
                 tracer.parameter(parameter.annotation.sized(sizes), parameter.name)
                 for parameter in parameters

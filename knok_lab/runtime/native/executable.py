@@ -2,14 +2,13 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from knok_lab.compiler.binary import NativeBinary, RangeCheck
-from knok_lab.ir.arrays import aligned_copy, in_row_major_order
+from knok_lab.ir.arrays import aligned_copy
 from knok_lab.ir.nodes import Layout, flat
 from knok_lab.ir.types import Array
 from knok_lab.locks import lock_that_delays_fork, new_lock
@@ -18,16 +17,17 @@ from knok_lab.runtime.memory import ALWAYS_FITS
 from knok_lab.runtime.native import entry
 from knok_lab.runtime.native.encoding import Encoding
 from knok_lab.runtime.native.loading import runtime
+from knok_lab.runtime.native.weights import packed_weight
 from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
 from knok_lab.schedule.memory import Timeline
-from knok_lab.schedule.plan import Buffer, Launch, Schedule, Setup, symbol_of
+from knok_lab.schedule.plan import Schedule, Setup, symbol_of
 
 _LARGEST_FORGOTTEN = 2**24  # bytes that may stay reserved after their graph has gone
+_UNREAD: Array = np.empty(0)  # in place of a weight of which calls read only the panels
 
 # Graphs that have a kernel in common share its code.
 _libraries: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
-_packed_weights: weakref.WeakValueDictionary[Any, _PackedWeight] = weakref.WeakValueDictionary()
 _lock = new_lock()
 
 
@@ -35,30 +35,6 @@ def _library(code: bytes) -> Library:
     with _lock:
         library = _libraries[code] = _libraries.get(code) or Library(code, [symbol_of(0)])
         return library
-
-
-@dataclass(frozen=True, eq=False)
-class _PackedWeight:
-    panels: Array
-    source: Array  # held, since its address is in the key
-
-
-def _packed(
-    binary: NativeBinary, launch: Launch, weights: Mapping[int, Array], library: Library
-) -> _PackedWeight:
-    """What a `Setup` step makes. A graph's sizes, and its variants, share one copy."""
-    target, source = (binary.schedule.buffers[buffer].type for buffer in launch.buffers)
-    weight = weights[launch.buffers[1]]
-    key = binary.codes[launch.kernel].binary, weight.ctypes.data, weight.strides, launch.starts
-    if (known := _packed_weights.get(key)) is None:
-        buffers = Buffer(source, "argument"), Buffer(target, "result")
-        work = (binary.schedule.work[launch.kernel],)
-        schedule = Schedule(buffers, (Launch(0, (1, 0), launch.starts),), work, (1,), (), 0)
-        encoding = Encoding(schedule, [library.address(symbol_of(0))], {}, is_threaded=False)
-        holdings = encoding.program(runtime().process, 1, None), encoding
-        panels = runtime().function(entry.call_for_array, holdings)(in_row_major_order(weight))
-        known = _packed_weights[key] = _PackedWeight(panels, weight)
-    return known
 
 
 def _read_in_calls(schedule: Schedule) -> set[int]:
@@ -80,22 +56,18 @@ class NativeExecutable:
         schedule, self._runtime = binary.schedule, runtime()
         libraries = [_library(code.binary) for code in binary.codes]
         kernels = [library.address(symbol_of(0)) for library in libraries]
-        weights = dict(enumerate(binary.weights, len(binary.inputs)))
-        packed = {
-            step.launch.buffers[0]: _packed(
-                binary, step.launch, weights, libraries[step.launch.kernel]
-            )
-            for step in schedule.steps
-            if isinstance(step, Setup)
-        }
-        # A transposed view that is only ever packed needs no lasting copy.
-        read = _read_in_calls(schedule)
-        weights = {n: in_row_major_order(x) if n in read else x for n, x in weights.items()}
+        captured = dict(enumerate(binary.weights, len(binary.inputs)))
+        read = {buffer: captured[buffer] for buffer in _read_in_calls(schedule) & captured.keys()}
+        originals = [weight.storage.read() for weight in read.values()]  # held, to be shared
+        setups = (step.launch for step in schedule.steps if isinstance(step, Setup))
+        packed = {x.buffers[0]: packed_weight(binary, x, libraries[x.kernel]) for x in setups}
+        weights = dict.fromkeys(captured, _UNREAD)
+        weights |= {buffer: weight.in_row_major_order() for buffer, weight in read.items()}
         weights |= {buffer: weight.panels for buffer, weight in packed.items()}
         encoding = Encoding(schedule, kernels, weights, is_threaded=driver == "local-task")
         fail = partial(_fail, binary.checks)
         program = encoding.program(self._runtime.process, self._runtime.threads, fail)
-        self._holdings = program, encoding.tables, libraries, weights, packed, fail
+        self._holdings = program, encoding.tables, libraries, weights, originals, packed, fail
         self._update = self._runtime.function(entry.update, self._holdings)
         self._launches, self._step_count = encoding.launches, encoding.step_count
         self._chains = encoding.chains
