@@ -10,7 +10,8 @@ from knok_lab.compiler import service
 from knok_lab.compiler.pipeline import Pipeline
 from knok_lab.ir.stages import GENERATED
 from knok_lab.machine_code import Processor, to_code
-from knok_lab.worker.cpu import compiling, functions
+from knok_lab.schedule.dots import OF_I16
+from knok_lab.worker.cpu import compiling, dots
 
 _alterations = contextlib.ExitStack()
 _finish = Pipeline.finish
@@ -35,7 +36,7 @@ def _to_code_without_avx512(text, processor):
 
 
 def emulate_avx512():
-    functions.PAIRWISE_PRODUCTS.pop(16, None)  # LLVM cannot split this instruction
+    dots.INSTRUCTIONS.pop((OF_I16, 16), None)  # LLVM cannot split this instruction
     compiling.to_code = _to_code_without_avx512
     Pipeline.finish = _finish_without_avx512
 

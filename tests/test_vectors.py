@@ -162,6 +162,25 @@ def test_narrow_integers_are_multiplied_exactly(types, target):
         np.testing.assert_array_equal(graph(a, b), np.matmul(a, b, dtype=np.int32), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "dtype", "instruction"),
+    [
+        ("cascadelake", kl.i8, "vpdpwssd"),
+        ("apple-m1", kl.i8, "sdot"),
+        ("znver4", kl.bf16, "vdpbf16ps"),
+        ("apple-m2", kl.bf16, "bfdot"),
+    ],
+)
+def test_narrow_products_use_the_cpus_dot_instructions(cpu, dtype, instruction):
+    def assembly(function):
+        return graph_for(function, np.ones((64, 64), dtype.dtype), target=f"cpu:{cpu}").assembly()
+
+    assert instruction in assembly(
+        lambda x: kl.matmul(x, x, dtype=kl.i32 if dtype is kl.i8 else None)
+    )
+    assert instruction not in assembly(lambda x: kl.matmul(x, x, dtype=kl.f32))
+
+
 def test_matmul_refuses_a_type_that_would_lose_the_fractions():
     with pytest.raises(kl.DTypeError, match="astype"):
         kl.matmul(normal(2, 2), normal(2, 2), dtype=kl.i32)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from knok_lab.schedule.formulas import DOT_OF_HALVES, Formula
+from knok_lab.schedule.dots import OF_I16
+from knok_lab.schedule.formulas import Formula
 from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.tiles import (
     SHORT_FORMULA,
@@ -120,7 +121,7 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
     # Rows are worth taking together where they all read the same vectors.
     vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
     sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
-    spare = 2 + (formula.terms[reduction.operands[0]].op == DOT_OF_HALVES)
+    spare = 2 + (formula.terms[reduction.operands[0]].op == OF_I16.op)
     blocks = list(_possible_blocks(sharing, widths, registers.number - spare))
     if formula.cost(reduction.operands) > SHORT_FORMULA:  # each vector would repeat its code
         blocks = blocks[:1]

@@ -12,8 +12,6 @@ from knok_lab.primitives.elementwise import TRANSCENDENTALS
 from knok_lab.schedule.indices import Index, Loop, row_major, weighted_sum
 
 REDUCTIONS = ("sum", "prod", "max", "min", "cumsum")
-# Elementwise ops that only a plan has, on an `i32` that holds two 16-bit numbers.
-JOIN_HALVES, DOT_OF_HALVES = "join_halves", "dot_of_halves"
 
 # In vector instructions. Other ops count as one.
 _INSTRUCTIONS = {

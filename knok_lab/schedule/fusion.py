@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.primitives import PRIMITIVES
 from knok_lab.primitives.terms import summed_terms
-from knok_lab.schedule.formulas import JOIN_HALVES, instructions
+from knok_lab.schedule.dots import JOIN
+from knok_lab.schedule.formulas import instructions
 from knok_lab.schedule.groups import Element, FormulaWriter, Fused, Group, reduces
 from knok_lab.schedule.indices import Index, flattened, strides, unflattened
 from knok_lab.schedule.parts import ASSEMBLE, Part, choices_of, parts_of
@@ -66,7 +67,7 @@ class Item:
 
 def _is_elementwise(node: Node) -> bool:
     is_primitive = node.op in PRIMITIVES and PRIMITIVES[node.op].family == "elementwise"
-    return is_primitive or node.op == JOIN_HALVES
+    return is_primitive or node.op == JOIN
 
 
 def _is_along_rows(node: Node) -> bool:
@@ -126,7 +127,7 @@ class _Fuser:
 
     def visit(self, node: Node) -> bool:
         """Whether the node's results are stored."""
-        if node.op not in PRIMITIVES and node.op not in (JOIN_HALVES, ASSEMBLE):
+        if node.op not in PRIMITIVES and node.op not in (JOIN, ASSEMBLE):
             self.stored |= dict.fromkeys(node.operands, Reason.CONTROL)
             return True
         wants = self.wants.pop(node.result, {})

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.ir.types import Shape, boolean, i32, i64
 from knok_lab.primitives.terms import summed_terms
-from knok_lab.schedule.formulas import JOIN_HALVES, REDUCTIONS, Access, Formula, Term
+from knok_lab.schedule.dots import JOIN
+from knok_lab.schedule.formulas import REDUCTIONS, Access, Formula, Term
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened, weighted_sum
 from knok_lab.schedule.parts import ASSEMBLE, choices_of
 from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS
@@ -141,7 +142,7 @@ class FormulaWriter:
         formula = Formula(loops, reduced, tuple(self._terms), result, store)
         nodes = dict.fromkeys([node, *(member for member, _ in group.members.values())])
         inputs, origins = tuple(self._buffers), tuple(self._origins)
-        reason = Reason.PAIRED if node.op == JOIN_HALVES else reason
+        reason = Reason.JOINED if node.op == JOIN else reason
         return Fused(formula, node.result, inputs, origins, tuple(nodes), reason)
 
     def _append(self, term: Term, origin: Node | None) -> int:

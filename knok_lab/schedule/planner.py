@@ -85,7 +85,7 @@ class _Planner:
 
     def tasks(self, function: Function) -> list[_Task]:
         if function not in self._tasks:
-            nodes = prepared(function)
+            nodes = prepared(function, self.maker.registers.dots)
             self.numbers |= {new: self.numbers[old] for new, old in nodes.items()}
             items = fuse(list(nodes), function.results)
             chains = find_chains(items, set(function.results)) if self.chains else []

@@ -1,17 +1,15 @@
 """Respells a function's nodes in the terms that fusion works with."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from knok_lab.ir.nodes import Function, Node, Value
-from knok_lab.ir.types import TensorType, boolean, i16, i32
-from knok_lab.primitives.terms import summed_terms
-from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
+from knok_lab.ir.types import TensorType, boolean
+from knok_lab.schedule.dots import Dot, products_over_words
 from knok_lab.schedule.parts import assembled
-from knok_lab.schedule.reads import VIEWS
 
-_FEWEST_PAIRED_ROWS = 4
 STOP_IF = "stop_if"  # the op of a node that ends the call if its operand is true
 
 
@@ -67,49 +65,11 @@ def _scatters_in_place(function: Function, uses: Counter[Value]) -> dict[Node, l
     return new_nodes
 
 
-def _fits_16_bits(function: Function, value: Value) -> bool:
-    """Whether these `i32`s are known to fit in 16 bits."""
-    maker = function.producers.get(value)
-    while maker and maker.op in VIEWS:
-        maker = function.producers.get(maker.operands[0])
-    return maker is not None and maker.op == "convert" and i16.holds(maker.operands[0].type.dtype)
-
-
-def _paired_product(node: Node) -> list[Node]:
-    """Two terms of each operand go into one word, which one instruction multiplies and adds."""
-    nodes: list[Node] = []
-
-    def paired(x: Value, axis: int) -> Value:
-        rank, shape = len(x.type.shape), list(x.type.shape)
-        shape[axis] //= 2
-        type, halves = TensorType(i32, tuple(shape)), []
-        for start in (0, 1):
-            window = {
-                "starts": tuple(start * (other == axis) for other in range(rank)),
-                "steps": tuple(1 + (other == axis) for other in range(rank)),
-            }
-            nodes.append(Node("slice", (x,), window, (Value(type),), node.origin))
-            halves.append(nodes[-1].result)
-        nodes.append(Node(JOIN_HALVES, tuple(halves), {}, (Value(type),), node.origin))
-        return nodes[-1].result
-
-    (left, right), rank = node.operands, len(node.type.shape)
-    operands = paired(left, rank - 1), paired(right, rank - 2)
-    return [*nodes, replace(node, operands=operands, attributes={"term": DOT_OF_HALVES})]
-
-
-def _can_pair(function: Function, node: Node) -> bool:
-    if node.op != "matmul" or node.type.dtype is not i32 or summed_terms(node) % 2:
-        return False
-    is_reused = min(node.type.shape[-2:]) >= _FEWEST_PAIRED_ROWS
-    return is_reused and all(_fits_16_bits(function, x) for x in node.operands)
-
-
-def prepared(function: Function) -> dict[Node, Node]:
+def prepared(function: Function, dots: Sequence[Dot]) -> dict[Node, Node]:
     """The nodes to fuse, in order, each with the function's node that it comes from."""
     uses = Counter([*function.results, *(v for node in function.nodes for v in node.operands)])
     new_nodes = _scatters_in_place(function, uses) | _narrowed_cumsums(function, uses)
     new_nodes |= assembled(function)
     new_nodes |= {node: _range_check(node) for node in function.nodes if node.op == "require_range"}
-    new_nodes |= {n: _paired_product(n) for n in function.nodes if _can_pair(function, n)}
+    new_nodes |= products_over_words(function, dots)
     return {new: node for node in function.nodes for new in new_nodes.get(node, [node])}

@@ -21,7 +21,7 @@ class Reason(enum.Enum):
     # No op asks for these. They serve other kernels.
     PACKED = "a product reads its right side faster in panels, strips of a few columns"
     TURNED = "a product reads its left side faster along rows than down columns"
-    PAIRED = "one instruction of a product multiplies two 16-bit terms that lie in one word"
+    JOINED = "one instruction of a product multiplies all the narrow terms that lie in one word"
     POSITIONS = "a tile does not know which rows it has, so it reads their numbers"
     LAST_KEY = "it tells attention the last key that matters, so that it can skip the rest"
     UNDO = "it says where an argument is written, so that a failed call can put that back"
@@ -31,7 +31,7 @@ class Reason(enum.Enum):
         return self in (
             Reason.PACKED,
             Reason.TURNED,
-            Reason.PAIRED,
+            Reason.JOINED,
             Reason.POSITIONS,
             Reason.LAST_KEY,
             Reason.UNDO,

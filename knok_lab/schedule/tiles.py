@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from knok_lab.schedule.dots import Dot, dots_of
 from knok_lab.schedule.formulas import Access, Formula
 from knok_lab.schedule.indices import Loop
 
@@ -23,16 +24,18 @@ _NARROWEST_STRIP, _LONGEST_STRIP_SECONDS = 192, 5e-3  # of a scatter's columns
 
 
 class Registers(NamedTuple):
-    """A CPU's vector registers."""
+    """A CPU's vector registers, and its instructions for products of narrow numbers."""
 
     bytes: int
     number: int
+    dots: tuple[Dot, ...] = ()
 
     @classmethod
     def of(cls, features: Collection[str]) -> Registers:
         """From LLVM's names for the CPU's instruction sets. Without these, it is Arm's NEON."""
-        known = {"avx512f": cls(64, 32), "avx2": cls(32, 16), "sse2": cls(16, 16)}
-        return next((known[name] for name in known if name in features), cls(16, 32))
+        known = {"avx512f": (64, 32), "avx2": (32, 16), "sse2": (16, 16)}
+        size, number = next((known[name] for name in known if name in features), (16, 32))
+        return cls(size, number, dots_of(features))
 
 
 class Axis(NamedTuple):

@@ -12,10 +12,12 @@ from iree.compiler import ir
 from iree.compiler.dialects import arith, scf
 
 from knok_lab.ir.types import DType, boolean, f32, i32, i64, u16
+from knok_lab.schedule.dots import DOTS
 from knok_lab.schedule.formulas import REDUCTIONS, Access, Term, starting_value
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.plan import Kernel
 from knok_lab.worker.cpu import memory
+from knok_lab.worker.cpu.dots import add_dot
 from knok_lab.worker.cpu.functions import cpu_rules, exp_of_nonpositive
 from knok_lab.worker.emit.scalars import Scalar, fma, literal, rounded_product, select
 
@@ -56,7 +58,7 @@ class Emitter:
         self.lane, self.lanes = kernel.tiling.lane, kernel.tiling.lanes
         self.buffers, self.locations = buffers, locations
         self._has_fma = "fma" in features or "sse2" not in features
-        self._rules = cpu_rules(features)
+        self._features, self._rules = features, cpu_rules()
         self._adds = any(t.op in ("add", "subtract", "sum", "cumsum") for t in self.formula.terms)
         self._known: ChainMap[Any, Any] = ChainMap()
         self._stop = self._needed_steps()
@@ -276,6 +278,10 @@ class Emitter:
             with self.locations[reduction]:
                 left, right = (self._spread(factor) for factor in factors)
                 return fma(left, right, total)
+        if term.op in DOTS:
+            words = [self.value(word, point) for word in term.operands]
+            with self.locations[reduction]:
+                return add_dot(DOTS[term.op], self._features, total, *map(self._spread, words))
         return self.combine(reduction, total, self.value(number, point))
 
     def _spread(self, x: Scalar) -> Scalar:

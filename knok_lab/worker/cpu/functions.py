@@ -1,16 +1,17 @@
-"""What a plan's kernels compute otherwise than IREE's: subnormals, sines, and paired products."""
+"""What a plan's kernels compute otherwise than IREE's: subnormals and sines."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, llvm, scf, vector
+from iree.compiler.dialects import arith, scf, vector
 
-from knok_lab.ir.types import boolean, f32, i16, i32
-from knok_lab.schedule.formulas import DOT_OF_HALVES, JOIN_HALVES
+from knok_lab.ir.types import boolean, f32
+from knok_lab.schedule.dots import JOIN
+from knok_lab.worker.cpu.dots import join
 from knok_lab.worker.emit.elements import Rules, element_rules
-from knok_lab.worker.emit.scalars import Scalar, element_type, fma, in_lanes, polynomial, select
+from knok_lab.worker.emit.scalars import Scalar, element_type, fma, polynomial, select
 
 # Of exp(r), fitted at Chebyshev's points for |r| ≤ ln(2) / 2.
 _COEFFICIENTS = (1.0, 1.0, 0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508)
@@ -24,11 +25,6 @@ _HALF_PI = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)
 # Taylor's series in r², of (sin(r) - r) / r³ and of cos(r).
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
-PAIRWISE_PRODUCTS = {  # by the number of lanes, with the instruction set that each needs
-    4: ("sse2", "llvm.x86.sse2.pmadd.wd"),
-    8: ("avx2", "llvm.x86.avx2.pmadd.wd"),
-    16: ("avx512bw", "llvm.x86.avx512.pmaddw.d.512"),
-}
 
 
 def _split_exp(x: Scalar, rounder: float, scale: float) -> tuple[Scalar, Scalar]:
@@ -87,21 +83,7 @@ def _with_short_cut(for_any_angle: Callable[[Scalar], Scalar], turns: int, x: Sc
     return Scalar(branch.results[0], f32)
 
 
-def _dot_of_halves(features: Collection[str], a: Scalar, b: Scalar) -> Scalar:
-    """The products of the low halves and of the high halves, added: one instruction on x86."""
-    lanes = max(a.lanes, b.lanes)
-    feature, name = PAIRWISE_PRODUCTS.get(lanes, ("", ""))
-    if feature not in features:
-        (a_low, a_high), (b_low, b_high) = (
-            [half.apply(arith.shrsi, 16) for half in (x << 16, x)] for x in (a, b)
-        )
-        return a_low * b_low + a_high * b_high
-    words = [x.spread(lanes).value for x in (a, b)]
-    halves = [vector.bitcast(in_lanes(element_type(i16), 2 * lanes), x) for x in words]
-    return Scalar(llvm.call_intrinsic(words[0].type, name, halves, [], []), i32)
-
-
-def cpu_rules(features: Collection[str]) -> Rules:
+def cpu_rules() -> Rules:
     rules = element_rules("llvm-cpu")
 
     def exp(x: Scalar) -> Scalar:
@@ -119,6 +101,5 @@ def cpu_rules(features: Collection[str]) -> Rules:
         "log": log,
         "sin": partial(_with_short_cut, rules["sin"], 0),
         "cos": partial(_with_short_cut, rules["cos"], 1),
-        JOIN_HALVES: lambda low, high: (low & 0xFFFF) | (high << 16),
-        DOT_OF_HALVES: partial(_dot_of_halves, features),
+        JOIN: join,
     }
