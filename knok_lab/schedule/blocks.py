@@ -26,6 +26,8 @@ _SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand ma
 _FAR_ROW_BYTES, _FAR_MATRIX_BYTES, _FAR_PANELS_BYTES = 256, 2**20, 2**19
 _PANEL_STEPS, _ROW_STEPS = 96, 12  # how early a far load is asked for
 _LARGEST_PANEL_BYTES = 2**18
+_MOST_USES_OF_A_FAR_PANEL = 12  # by more blocks, it is nearly always in the cache already
+_TERMS_FOR_TWO_BLOCKS, _TOLERATED_WASTE = 2**20, 0.04
 _MOST_ROWS = 12
 _ROWS_FOR_A_COLUMN = 3
 _FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
@@ -59,10 +61,26 @@ def _possible_blocks(sharing: list[Loop], widths: Sequence[int], free: int) -> I
             yield from (_Block(loops, rows, vectors) for rows in range(2, most + 1))
 
 
+def _last_vectors(formula: Formula, lanes: int, vectors: int) -> int:
+    """How many vectors a row's last block needs, if a narrower one repays its code. Or else 0."""
+    needed = -(-formula.loops[-1].length // lanes)
+    is_long = formula.size * formula.depth >= _TERMS_FOR_TWO_BLOCKS
+    is_wasteful = -needed % vectors > _TOLERATED_WASTE * needed
+    return needed % vectors if is_long and is_wasteful and needed > vectors else 0
+
+
 def _turns(formula: Formula, lanes: int, itemsize: int, is_packed: bool, block: _Block) -> float:
     """What one step of the reduction takes, for each row of the output."""
+    tiles = -(-formula.loops[-1].length // (block.vectors * lanes))
+    last = block._replace(vectors=_last_vectors(formula, lanes, block.vectors) or block.vectors)
+    usual, at_end = (_block_turns(formula, lanes, itemsize, is_packed, x) for x in (block, last))
+    return ((tiles - 1) * usual + at_end) * -(-block.all_rows // block.rows) / block.all_rows
+
+
+def _block_turns(
+    formula: Formula, lanes: int, itemsize: int, is_packed: bool, block: _Block
+) -> float:
     (row_loops, rows, vectors), columns = block, formula.loops[-1].length
-    tiles = -(-columns // (vectors * lanes)) * -(-block.all_rows // rows) / block.all_rows
     is_near = is_packed or formula.depth * vectors * lanes * itemsize <= _NEAREST_CACHE_BYTES
     loads = rows + vectors * (_NEAR_LOAD if is_near else _FAR_LOAD)
     step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + vectors) + 1
@@ -71,7 +89,7 @@ def _turns(formula: Formula, lanes: int, itemsize: int, is_packed: bool, block: 
     if is_large and formula.size < _FEW_ROWS * columns:
         step += _FROM_MEMORY  # each step begins a new row of an operand that no cache holds
     are_rows_far_apart = bool(row_loops) and row_loops[-1] != formula.loops[-2]
-    return tiles * step * (1.15 if are_rows_far_apart else 1)
+    return step * (1.15 if are_rows_far_apart else 1)
 
 
 def panel_width(formula: Formula, registers: Registers) -> int:
@@ -94,7 +112,7 @@ def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool)
     return widths
 
 
-def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
+def _fetched_ahead(formula: Formula, panel_uses: int) -> Iterator[tuple[int, int]]:
     """The loads from matrices too large for a core's own caches, and how early to ask for each."""
     down, across = formula.reduced[-1], formula.loops[-1]
     for number, access in inner_loads(formula).items():
@@ -103,7 +121,8 @@ def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
         is_in_runs = access.row is None and access.position.step(across) in (0, 1)
         is_far = row_bytes >= _FAR_ROW_BYTES and row_bytes * down.length > _FAR_MATRIX_BYTES
         if access.panels and formula.depth * across.length * itemsize > _FAR_PANELS_BYTES:
-            yield number, _PANEL_STEPS
+            if panel_uses <= _MOST_USES_OF_A_FAR_PANEL:
+                yield number, _PANEL_STEPS
         elif not access.panels and is_in_runs and is_far:
             yield number, _ROW_STEPS
 
@@ -146,4 +165,6 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
     axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))
     parts = block.row_loops if len(block.row_loops) > 1 else ()
     tiling = Tiling("blocks", lane, lanes, with_shares(axes, seconds), seconds, row)
-    return replace(tiling, row_parts=parts, fetched_ahead=tuple(_fetched_ahead(formula)))
+    fetched = tuple(_fetched_ahead(formula, axes[-2].share if row else 1))
+    last_vectors = _last_vectors(formula, lanes, block.vectors)
+    return replace(tiling, row_parts=parts, last_vectors=last_vectors, fetched_ahead=fetched)

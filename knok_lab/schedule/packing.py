@@ -15,7 +15,10 @@ from knok_lab.schedule.tiles import Registers, inner_loads, is_scattered
 
 _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
-_LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the cache however it is read
+_USES_TO_REPAY_ALIGNING = 96  # in a panel, no vector lies across two cache lines
+_TERMS_TO_REPAY_A_LAUNCH = 2**22
+_NEAREST_CACHE_BYTES = 2**15
+_LARGEST_UNPACKED_BYTES = 2**18  # a matrix this small stays in the second cache as it is
 _LARGEST_UNPACKED_WEIGHT_BYTES = 2**15
 _FEWEST_TERMS_TO_TURN, _FEWEST_COLUMNS_TO_TURN = 128, 256
 _CROWDING_BYTES = 2048  # lines a multiple of this apart compete for a few places in the cache
@@ -36,8 +39,12 @@ def _repays_packing(formula: Formula, number: int, is_weight: bool) -> bool:
     if is_weight:
         is_wide = formula.loops[-1].length * itemsize > _NEAR_ROW_BYTES
         return is_wide and row_bytes * formula.depth > _LARGEST_UNPACKED_WEIGHT_BYTES
-    is_large = row_bytes > _NEAR_ROW_BYTES and row_bytes * formula.depth > _LARGEST_UNPACKED_BYTES
-    return is_large and _uses(formula, access) >= _FEWEST_USES
+    if row_bytes <= _NEAR_ROW_BYTES or row_bytes * formula.depth <= _NEAREST_CACHE_BYTES:
+        return False
+    if row_bytes * formula.depth > _LARGEST_UNPACKED_BYTES:
+        return _uses(formula, access) >= _FEWEST_USES
+    is_long = formula.size * formula.depth >= _TERMS_TO_REPAY_A_LAUNCH
+    return is_long and _uses(formula, access) >= _USES_TO_REPAY_ALIGNING
 
 
 def _load_to_pack(fused: Fused, wanted: bool | None, weights: Container[Value]) -> int | None:

@@ -66,6 +66,7 @@ class Tiling:
     row: Loop | None = None  # the other loop of a tile that has two
     is_ordered: bool = False  # whether the workgroups must run one after another
     row_parts: tuple[Loop, ...] = ()  # if `row` counts through several loops, as through pixels
+    last_vectors: int = 0  # if the last block of each row computes only this many vectors
     fetched_ahead: tuple[tuple[int, int], ...] = ()  # a load's term, and by how many steps
 
     @property

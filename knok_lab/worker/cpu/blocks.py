@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from iree.compiler.dialects import arith
+from iree.compiler.dialects import arith, scf
 
 from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.memory import CACHE_LINE
@@ -15,11 +15,12 @@ _MOST_UNROLLED_STEPS = 3
 _LONGEST_UNROLLED_EPILOGUE = 8  # instructions
 
 
-def _across(emitter: Emitter, first: Point) -> list[Point]:
-    """The vectors of one row of a block. The last moves back to end with the row."""
+def _across(emitter: Emitter, first: Point, vectors: int) -> list[Point]:
+    """The last few vectors of one row of a block. The very last moves back to end with the row."""
     width, lanes = emitter.tiling.tile(emitter.lane), emitter.lanes
     last = max(0, width - lanes)
-    return [first.moved(emitter.lane, min(column, last)) for column in range(0, width, lanes)]
+    columns = range(0, width, lanes)[-vectors:]
+    return [first.moved(emitter.lane, min(column, last)) for column in columns]
 
 
 def _fetch_ahead(emitter: Emitter, points: list[Point]) -> None:
@@ -78,7 +79,7 @@ def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], hel
         start = arith.muli(position[0], emitter.number(width))
         starts = (arith.addi(start, emitter.number(column)) for column in range(0, width, lanes))
         vectors = [memory.load_spaced(held, dtype, start, 1, lanes, lanes) for start in starts]
-        _finish(emitter, _across(emitter, emitter.in_row(corner, position)), vectors)
+        _finish(emitter, _across(emitter, emitter.in_row(corner, position), len(vectors)), vectors)
         return []
 
     emitter.repeat(range(rows), [], finish_row)
@@ -87,19 +88,29 @@ def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], hel
 def write_blocks(emitter: Emitter) -> None:
     formula, tiling = emitter.formula, emitter.tiling
     reduction, rows = formula.terms[formula.reductions[0]], tiling.tile(tiling.row)
-    held = None
+    all_vectors, held = -(-tiling.tile(tiling.lane) // tiling.lanes), None
     if rows > 1 and formula.cost(formula.results) > _LONGEST_UNROLLED_EPILOGUE:
         held = memory.scratch(reduction.dtype, rows * (tiling.tile(tiling.lane) + tiling.lanes))
 
-    def write_block(corner: Point) -> None:
-        points = [
-            p for row in range(rows) for p in _across(emitter, emitter.in_row(corner, (None, row)))
-        ]
+    def write_block(corner: Point, vectors: int = all_vectors) -> None:
+        firsts = (emitter.in_row(corner, (None, row)) for row in range(rows))
+        points = [point for first in firsts for point in _across(emitter, first, vectors)]
         totals = _reduce(emitter, points)
         if held is not None:
             _finish_in_a_loop(emitter, corner, totals, held)
         elif reduction.op != "cumsum":
             _finish(emitter, points, totals)
 
+    def write_either(corner: Point) -> None:
+        last_tile = emitter.number(tiling.axes[-1].tiles - 1)
+        is_last = arith.cmpi(arith.CmpIPredicate.eq, corner.tile, last_tile)
+        branch = scf.IfOp(is_last, has_else=True)
+        sides = (branch.then_block, tiling.last_vectors), (branch.else_block, all_vectors)
+        for side, vectors in sides:
+            with emitter.inside(side):
+                write_block(corner, vectors)
+                scf.yield_([])
+
     # The rows go innermost, so that one strip of the right operand serves them all.
-    each_tile(emitter, sorted(tiling.axes, key=lambda axis: axis.loop == tiling.row), write_block)
+    axes = sorted(tiling.axes, key=lambda axis: axis.loop == tiling.row)
+    each_tile(emitter, axes, write_either if tiling.last_vectors else write_block)
