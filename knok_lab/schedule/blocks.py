@@ -24,9 +24,8 @@ from knok_lab.schedule.tiles import (
 _NEAREST_CACHE_BYTES = 24_576
 _SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
 _FAR_ROW_BYTES, _FAR_MATRIX_BYTES, _FAR_PANELS_BYTES = 256, 2**20, 2**19
-_PANEL_STEPS, _ROW_STEPS = 96, 12  # how early a far load is asked for
+_PANEL_BYTES_AHEAD, _ROWS_AHEAD = 4096, 12  # how early a far load is asked for
 _LARGEST_PANEL_BYTES = 2**18
-_MOST_USES_OF_A_FAR_PANEL = 12  # by more blocks, it is nearly always in the cache already
 _TERMS_FOR_TWO_BLOCKS, _TOLERATED_WASTE = 2**20, 0.04
 _MOST_ROWS = 12
 _ROWS_FOR_A_COLUMN = 3
@@ -112,7 +111,7 @@ def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool)
     return widths
 
 
-def _fetched_ahead(formula: Formula, panel_uses: int) -> Iterator[tuple[int, int]]:
+def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
     """The loads from matrices too large for a core's own caches, and how early to ask for each."""
     down, across = formula.reduced[-1], formula.loops[-1]
     for number, access in inner_loads(formula).items():
@@ -121,10 +120,9 @@ def _fetched_ahead(formula: Formula, panel_uses: int) -> Iterator[tuple[int, int
         is_in_runs = access.row is None and access.position.step(across) in (0, 1)
         is_far = row_bytes >= _FAR_ROW_BYTES and row_bytes * down.length > _FAR_MATRIX_BYTES
         if access.panels and formula.depth * across.length * itemsize > _FAR_PANELS_BYTES:
-            if panel_uses <= _MOST_USES_OF_A_FAR_PANEL:
-                yield number, _PANEL_STEPS
+            yield number, _PANEL_BYTES_AHEAD // (access.panels[0] * itemsize)
         elif not access.panels and is_in_runs and is_far:
-            yield number, _ROW_STEPS
+            yield number, _ROWS_AHEAD
 
 
 def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False) -> Tiling:
@@ -165,6 +163,6 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
     axes.append(Axis(lane, min(lane.length, block.vectors * lanes)))
     parts = block.row_loops if len(block.row_loops) > 1 else ()
     tiling = Tiling("blocks", lane, lanes, with_shares(axes, seconds), seconds, row)
-    fetched = tuple(_fetched_ahead(formula, axes[-2].share if row else 1))
+    fetched = tuple(_fetched_ahead(formula))
     last_vectors = _last_vectors(formula, lanes, block.vectors)
     return replace(tiling, row_parts=parts, last_vectors=last_vectors, fetched_ahead=fetched)

@@ -22,6 +22,7 @@ from knok_lab.schedule.reasons import Reason
 _SMALLEST_PASSED_BYTES = 2**17  # less than this stays in the cache anyway
 _TILE_BYTES = 2**17
 _FEWEST_ROWS, _MOST_ROWS, _BLOCK_ROWS = 24, 96, 6  # in a tile; a product takes six at a time
+_MOST_CACHED_BYTES, _PASSED_FOR_A_WEIGHT = 2**19, 4
 _ENOUGH_TILES = 32
 _TERMS_FOR_A_THREAD = 2**22
 
@@ -72,7 +73,25 @@ def grid_for(chain: Sequence[Fused]) -> Grid | None:
     )
     evened = -(-rows // max(1, round(rows / tile)))
     grid = Grid(counts, min(rows, -(-evened // _BLOCK_ROWS) * _BLOCK_ROWS))
-    return grid if terms and grid.tiles >= max(2, wanted) else None
+    is_shared_out = terms and grid.tiles >= max(2, wanted)
+    return grid if is_shared_out and not _rereads_more_than_it_saves(chain) else None
+
+
+def _rereads_more_than_it_saves(chain: Sequence[Fused]) -> bool:
+    """Each tile reads all the weights. If the cache cannot hold them, they come from afar.
+
+    Attention is chained in any case, since its scores grow with the square of its length.
+    """
+    if any(len(fused.formula.reductions) > 1 for fused in chain[1:-1]):
+        return False
+    formulas = (fused.formula for fused in chain if _is_product(fused))
+    weight_bytes = sum(
+        x.depth * x.loops[-1].length * x.terms[x.reductions[0]].dtype.itemsize
+        for x in formulas
+        if x.reductions
+    )
+    passed_bytes = max(fused.target.type.nbytes for fused in chain[:-1])
+    return weight_bytes > _MOST_CACHED_BYTES and passed_bytes < _PASSED_FOR_A_WEIGHT * weight_bytes
 
 
 def _is_product(fused: Fused) -> bool:
