@@ -16,15 +16,16 @@ from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.program import NO_KERNELS, Compilation, Program
 from knok_lab.compiler.targets import Target
 from knok_lab.compiler.tuning import Choices, choose
+from knok_lab.hardware import processor
 from knok_lab.ir.locations import location_text, nodes_in
 from knok_lab.ir.nodes import Function
 from knok_lab.ir.stages import DISPATCHED, STAGES, position
 from knok_lab.machine_code import Code, Processor, system
 from knok_lab.process import WorkerFailure
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.plan import Plan, PlannedFunction, symbol_of
 from knok_lab.schedule.planner import make_plan
 from knok_lab.schedule.reporting import report_on
-from knok_lab.schedule.tiles import Registers
 
 # The code of the kernels that some graph still uses, by their keys in the cache.
 _in_memory: WeakValueDictionary[str, Code] = WeakValueDictionary()
@@ -74,8 +75,10 @@ class PlannedProgram(Program):
         return Processor(family, name, tuple(features))
 
     @property
-    def registers(self) -> Registers:
-        return Registers.of(self.cpu.features)
+    def core(self) -> Core:
+        """A CPU that the target names gets the same plan on every machine."""
+        is_this_one = self.target.name == "cpu"
+        return Core.of(self.cpu.features, processor.second_cache_bytes() if is_this_one else None)
 
     @cached_property
     def plan(self) -> Plan:
@@ -83,7 +86,7 @@ class PlannedProgram(Program):
 
     def plan_with(self, choices: Choices) -> Plan:
         weights = len(self._captured)
-        return make_plan(self.function, self.registers, choices.packs, weights, choices.chains)
+        return make_plan(self.function, self.core, choices.packs, weights, choices.chains)
 
     def _for_each_kernel(self, job: str, numbers: Sequence[int]) -> list[Any]:
         plan = self.plan

@@ -53,6 +53,13 @@ def obstacle(needed_family: str, needed_sets: Iterable[str]) -> str:
     return f"The code uses {', '.join(missing)}, which this CPU lacks." if missing else ""
 
 
+@cache
+def second_cache_bytes() -> int | None:
+    """The size of a core's level 2 cache, where the system says it."""
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")  # as "512K"
+    return 1024 * int(size.read_text().strip().removesuffix("K")) if size.exists() else None
+
+
 def _quota(
     groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> int | None:

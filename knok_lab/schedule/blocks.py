@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.dots import OF_I16
 from knok_lab.schedule.formulas import Formula
 from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.tiles import (
     SHORT_FORMULA,
     Axis,
-    Registers,
     Tiling,
     estimate_seconds,
     inner_loads,
@@ -22,10 +22,8 @@ from knok_lab.schedule.tiles import (
 )
 
 _NEAREST_CACHE_BYTES = 24_576
-_SECOND_CACHE_BYTES = 196_608  # the part of it that a product's left operand may fill
 _FAR_ROW_BYTES, _FAR_MATRIX_BYTES, _FAR_PANELS_BYTES = 256, 2**20, 2**19
 _PANEL_BYTES_AHEAD, _ROWS_AHEAD = 4096, 12  # how early a far load is asked for
-_LARGEST_PANEL_BYTES = 2**18
 _TERMS_FOR_TWO_BLOCKS, _TOLERATED_WASTE = 2**20, 0.04
 _MOST_ROWS = 12
 _ROWS_FOR_A_COLUMN = 3
@@ -91,21 +89,21 @@ def _block_turns(
     return step * (1.15 if are_rows_far_apart else 1)
 
 
-def panel_width(formula: Formula, registers: Registers) -> int:
+def panel_width(formula: Formula, core: Core) -> int:
     """That of the squarest block. It ignores the rows, so that all sizes share packed weights."""
-    vectors = registers.number // 8
-    if formula.depth * vectors * registers.bytes > _LARGEST_PANEL_BYTES:
+    vectors = core.registers // 8
+    if formula.depth * vectors * core.vector_bytes > core.largest_panel:
         vectors = 2  # so that a panel stays in the cache
-    return min(formula.loops[-1].length, lanes_for(formula, registers) * vectors)
+    return min(formula.loops[-1].length, lanes_for(formula, core) * vectors)
 
 
-def _widths(formula: Formula, registers: Registers, lanes: int, is_packed: bool) -> list[int]:
+def _widths(formula: Formula, core: Core, lanes: int, is_packed: bool) -> list[int]:
     """How many vectors a row of the block may have."""
     columns = formula.loops[-1].length
     widths = list(range(1, min(_BUSY_ACCUMULATORS, -(-columns // lanes)) + 1))
     if is_packed:  # one panel, or several that divide the columns
-        panel = panel_width(formula, registers)
-        fitting = (n for n in widths if formula.depth * n * registers.bytes <= _LARGEST_PANEL_BYTES)
+        panel = panel_width(formula, core)
+        fitting = (n for n in widths if formula.depth * n * core.vector_bytes <= core.largest_panel)
         whole = [n for n in fitting if n * lanes % panel == 0 == columns % (n * lanes)]
         return sorted({-(-panel // lanes), *whole})
     return widths
@@ -125,21 +123,21 @@ def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
             yield number, _ROWS_AHEAD
 
 
-def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False) -> Tiling:
+def block_tiling(formula: Formula, core: Core, is_packed: bool = False) -> Tiling:
     if not formula.loops:
         return Tiling("blocks", None, 1, (), estimate_seconds(formula, None, 1))
     *outer, lane = formula.loops
     reduction = formula.terms[formula.reductions[0]]
     itemsize = reduction.dtype.itemsize
-    lanes = min(lanes_for(formula, registers), power_of_two(lane.length))
-    widths = _widths(formula, registers, lanes, is_packed)
+    lanes = min(lanes_for(formula, core), power_of_two(lane.length))
+    widths = _widths(formula, core, lanes, is_packed)
     if reduction.op == "cumsum" and is_scattered(formula, formula.store, lane):
         lanes, widths = 1, [min(lane.length, _RUNNING_TOTALS)]
     # Rows are worth taking together where they all read the same vectors.
     vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
     sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
     spare = 2 + (formula.terms[reduction.operands[0]].op == OF_I16.op)
-    blocks = list(_possible_blocks(sharing, widths, registers.number - spare))
+    blocks = list(_possible_blocks(sharing, widths, core.registers - spare))
     if formula.cost(reduction.operands) > SHORT_FORMULA:  # each vector would repeat its code
         blocks = blocks[:1]
     block = min(blocks, key=lambda block: _turns(formula, lanes, itemsize, is_packed, block))
@@ -151,9 +149,9 @@ def block_tiling(formula: Formula, registers: Registers, is_packed: bool = False
     if block.row_loops:
         row = block.row_loops[0] if len(block.row_loops) == 1 else Loop(-1, block.all_rows)
         rows = Axis(row, block.rows)
-        fitting = _SECOND_CACHE_BYTES // (block.rows * formula.reduced[-1].length * itemsize)
+        fitting = core.largest_row_tile // (block.rows * formula.reduced[-1].length * itemsize)
         share = min(with_shares([*axes, rows], seconds)[-1].share, fitting)
-        if is_packed and formula.depth * lane.length * itemsize > _SECOND_CACHE_BYTES:
+        if is_packed and formula.depth * lane.length * itemsize > core.largest_row_tile:
             share = fitting  # each workgroup fetches its panels from afar
             # If fewer rows fit than a panel has columns, the panel stays and the rows pass by.
             if fitting * block.rows < (width := block.vectors * lanes):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, i64
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.fusion import Item
 from knok_lab.schedule.groups import Fused
@@ -20,9 +21,8 @@ from knok_lab.schedule.plan import Grid
 from knok_lab.schedule.reasons import Reason
 
 _SMALLEST_PASSED_BYTES = 2**17  # less than this stays in the cache anyway
-_TILE_BYTES = 2**17
 _FEWEST_ROWS, _MOST_ROWS, _BLOCK_ROWS = 24, 96, 6  # in a tile; a product takes six at a time
-_MOST_CACHED_BYTES, _PASSED_FOR_A_WEIGHT = 2**19, 4
+_PASSED_FOR_A_WEIGHT, _FLOAT_BYTES = 4, 4
 _ENOUGH_TILES = 32
 _TERMS_FOR_A_THREAD = 2**22
 
@@ -60,7 +60,7 @@ def _row_counts(chain: Sequence[Fused]) -> tuple[int, ...] | None:
     return None if any(a % b for a, b in pairs) else tuple(a // b for a, b in reversed(pairs))
 
 
-def grid_for(chain: Sequence[Fused]) -> Grid | None:
+def grid_for(chain: Sequence[Fused], core: Core) -> Grid | None:
     """None if tiles would save nothing, or would be too few to keep many cores busy."""
     passed = [fused.target.type.nbytes for fused in chain[:-1]]
     if max(passed, default=0) < _SMALLEST_PASSED_BYTES or (counts := _row_counts(chain)) is None:
@@ -69,36 +69,33 @@ def grid_for(chain: Sequence[Fused]) -> Grid | None:
     terms = sum(fused.formula.size * fused.formula.depth for fused in chain if _is_product(fused))
     wanted = min(_ENOUGH_TILES, terms // _TERMS_FOR_A_THREAD)
     tile = max(
-        _FEWEST_ROWS, min(_MOST_ROWS, _TILE_BYTES // row_bytes, math.prod(counts) // _ENOUGH_TILES)
+        _FEWEST_ROWS,
+        min(_MOST_ROWS, core.largest_chain_tile // row_bytes, math.prod(counts) // _ENOUGH_TILES),
     )
     evened = -(-rows // max(1, round(rows / tile)))
     grid = Grid(counts, min(rows, -(-evened // _BLOCK_ROWS) * _BLOCK_ROWS))
     is_shared_out = terms and grid.tiles >= max(2, wanted)
-    return grid if is_shared_out and not _rereads_more_than_it_saves(chain) else None
+    return grid if is_shared_out and not _rereads_more_than_it_saves(chain, core) else None
 
 
-def _rereads_more_than_it_saves(chain: Sequence[Fused]) -> bool:
+def _rereads_more_than_it_saves(chain: Sequence[Fused], core: Core) -> bool:
     """Each tile reads all the weights. If the cache cannot hold them, they come from afar.
 
     Attention is chained in any case, since its scores grow with the square of its length.
     """
     if any(len(fused.formula.reductions) > 1 for fused in chain[1:-1]):
         return False
-    formulas = (fused.formula for fused in chain if _is_product(fused))
-    weight_bytes = sum(
-        x.depth * x.loops[-1].length * x.terms[x.reductions[0]].dtype.itemsize
-        for x in formulas
-        if x.reductions
-    )
+    products = [fused.formula for fused in chain if _is_product(fused)]
+    weight_bytes = sum(x.depth * x.loops[-1].length for x in products) * _FLOAT_BYTES
     passed_bytes = max(fused.target.type.nbytes for fused in chain[:-1])
-    return weight_bytes > _MOST_CACHED_BYTES and passed_bytes < _PASSED_FOR_A_WEIGHT * weight_bytes
+    return weight_bytes > core.cache_bytes and passed_bytes < _PASSED_FOR_A_WEIGHT * weight_bytes
 
 
 def _is_product(fused: Fused) -> bool:
     return any(node.op in ("matmul", "conv") for node in fused.nodes)
 
 
-def find_chains(items: Sequence[Item], results: Collection[Value]) -> list[list[Item]]:
+def find_chains(items: Sequence[Item], results: Collection[Value], core: Core) -> list[list[Item]]:
     """In each, only the next kernel reads a kernel's result, and only row by row."""
     readers = Counter(value for item in items for value in set(item.reads))
     by_end: dict[Value, list[Item]] = {}
@@ -109,10 +106,10 @@ def find_chains(items: Sequence[Item], results: Collection[Value]) -> list[list[
         chain = by_end.pop(max(linked, key=lambda x: x.type.nbytes)) if linked else []
         chain.append(item)
         by_end[reader.target] = chain
-    return [part for chain in by_end.values() for part in _worthwhile_parts(chain)]
+    return [part for chain in by_end.values() for part in _worthwhile_parts(chain, core)]
 
 
-def _worthwhile_parts(chain: list[Item]) -> list[list[Item]]:
+def _worthwhile_parts(chain: list[Item], core: Core) -> list[list[Item]]:
     """A long chain is cut, since all its weights would pass through the cache for each tile."""
     parts: list[list[Item]] = [[]]
     for item in chain:
@@ -120,7 +117,7 @@ def _worthwhile_parts(chain: list[Item]) -> list[list[Item]]:
         if products == 2:
             parts.append([])
         parts[-1].append(item)
-    return [part for part in parts if grid_for([item.kernels[0] for item in part])]
+    return [part for part in parts if grid_for([item.kernels[0] for item in part], core)]
 
 
 def with_grid_loops(fused: Fused, grid: Grid) -> Fused:

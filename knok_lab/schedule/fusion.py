@@ -27,7 +27,7 @@ _MOST_REPEATED_OPS = 4
 _UPDATES = ("embed", "scatter")
 _ALWAYS_STORED = (*_UPDATES, "cumsum")
 _MOST_CHOICES = 4  # a reader computes every part for each element, and then picks one
-_SHORTEST_PICKED_ROW, _FEW_ELEMENTS = 16, 256
+_SHORTEST_PICKED_ROW, _FEW_ELEMENTS, _SMALL_PAD = 16, 256, 1024
 
 
 class Reading(enum.IntEnum):
@@ -186,6 +186,14 @@ class _Fuser:
         is_plain = self.reordered.isdisjoint(node.operands)
         return node.type.size <= _FEW_ELEMENTS or (is_in_rows and is_plain)
 
+    def _pads_in_one_pass(self, node: Node) -> bool:
+        """If not, its border is filled, and the rest is written in place as it is computed."""
+        inner = node.operands[-1]
+        is_in_rows = node.type.shape[-1] >= _SHORTEST_PICKED_ROW and inner not in self.reordered
+        is_cheap = self.effort.get(inner, 0) <= _MOST_REPEATED_OPS or inner in self.stored
+        is_small = node.type.size <= _SMALL_PAD
+        return node.attributes["is_pad"] and (is_small or (is_in_rows and is_cheap))
+
     def _reads_part_of_an_update(self, node: Node) -> bool:
         """Such a part is copied out first, so that the whole can then be updated in place."""
         if node.op not in ("slice", "gather"):
@@ -208,7 +216,7 @@ class _Fuser:
             self._want(group, element, max(reading, _reading_of_operand(node, place)))
 
     def _start_groups(self, node: Node) -> list[Group]:
-        if node.op == ASSEMBLE:
+        if node.op == ASSEMBLE and not self._pads_in_one_pass(node):
             return [self._start_part(node, part) for part in parts_of(node)]
         if node.op in _UPDATES:
             self.stored.setdefault(node.operands[0], Reason.UPDATED)

@@ -12,6 +12,7 @@ from knok_lab.schedule.chains import (
     with_grid_loops,
     with_positions_listed,
 )
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Loop, row_major
@@ -20,7 +21,6 @@ from knok_lab.schedule.packing import pack, turn_left_operand
 from knok_lab.schedule.plan import Grid, Kernel
 from knok_lab.schedule.reasons import Reason
 from knok_lab.schedule.tiles import (
-    Registers,
     Tiling,
     element_tiling,
     lanes_for,
@@ -80,26 +80,26 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
     return Use(kernel, tuple(x for x, _ in used), tuple(least for _, (least, _) in used), fused)
 
 
-def choose_tiling(formula: Formula, registers: Registers) -> Tiling:
-    lanes = lanes_for(formula, registers)
+def choose_tiling(formula: Formula, core: Core) -> Tiling:
+    lanes = lanes_for(formula, core)
     if not formula.reductions:
         return transposed_tiling(formula, lanes) or element_tiling(formula, lanes)
     is_packed = any(access.panels for access in formula.loads.values())
     must_stop_exactly = formula.stop is not None and len(formula.reductions) == 1
     if prefers_rows(formula) and not (is_packed or must_stop_exactly):
         return row_tiling(formula, lanes)
-    return block_tiling(formula, registers, is_packed)
+    return block_tiling(formula, core, is_packed)
 
 
 @dataclass(frozen=True)
 class KernelMaker:
-    registers: Registers
+    core: Core
     packs: bool | None  # None leaves it to the cost model
     weights: Container[Value]
 
     def _made(self, fused: Fused) -> Use:
         fused = replace(fused, formula=fused.formula.with_merged_loops())
-        return _use(fused, choose_tiling(fused.formula, self.registers))
+        return _use(fused, choose_tiling(fused.formula, self.core))
 
     def _packed(self, fused: Fused) -> tuple[list[Use], Fused]:
         """The kernels that copy a product's operands, and the formula that then reads those."""
@@ -107,7 +107,7 @@ class KernelMaker:
         if self.packs is not False and (turned := turn_left_operand(fused)):
             copies.append(turned[0])
             fused = turned[1]
-        if packed := pack(fused, self.registers, self.packs, self.weights):
+        if packed := pack(fused, self.core, self.packs, self.weights):
             copies.append(packed[0])
             fused = packed[1]
         uses = (replace(self._made(x), is_setup=x.inputs[0] in self.weights) for x in copies)
@@ -138,10 +138,10 @@ def copying_kernel(type: TensorType) -> Kernel:
     loops = (Loop(0, type.size),)
     load = Term("load", type.dtype, (), Access(1, row_major(loops)))
     formula = Formula(loops if type.size > 1 else (), (), (load,), 0, Access(0, row_major(loops)))
-    return Kernel(formula, choose_tiling(formula, Registers(16, 16)), (type, type))
+    return Kernel(formula, choose_tiling(formula, Core(16, 16)), (type, type))
 
 
-def written_runs(use: Use, registers: Registers) -> tuple[Use, int]:
+def written_runs(use: Use, core: Core) -> tuple[Use, int]:
     """A kernel that lists where each run of elements that `use` writes begins, and their length."""
     formula = use.kernel.formula
     store = formula.store
@@ -162,4 +162,4 @@ def written_runs(use: Use, registers: Registers) -> tuple[Use, int]:
     listing = Formula(loops, (), tuple(terms), len(terms) - 1, Access(0, row_major(loops)))
     starts, node = Value(TensorType(i64, (listing.size,))), use.fused.nodes[0]
     fused = Fused(listing, starts, use.tensors[1:], (node,) * len(terms), (node,), Reason.UNDO)
-    return _use(fused, choose_tiling(listing, registers)), length
+    return _use(fused, choose_tiling(listing, core)), length

@@ -7,11 +7,12 @@ from dataclasses import replace
 from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, i64
 from knok_lab.schedule.blocks import panel_width
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.indices import Index, Loop, row_major
 from knok_lab.schedule.reasons import Reason
-from knok_lab.schedule.tiles import Registers, inner_loads, is_scattered
+from knok_lab.schedule.tiles import inner_loads, is_scattered
 
 _FEWEST_USES_OF_SCATTERED = 6
 _FEWEST_USES = 16
@@ -65,7 +66,7 @@ def _load_to_pack(fused: Fused, wanted: bool | None, weights: Container[Value]) 
 
 
 def pack(
-    fused: Fused, registers: Registers, wanted: bool | None, weights: Container[Value]
+    fused: Fused, core: Core, wanted: bool | None, weights: Container[Value]
 ) -> tuple[Fused, Fused] | None:
     """The kernel that packs, and the product that reads the panels.
 
@@ -74,7 +75,7 @@ def pack(
     if (number := _load_to_pack(fused, wanted, weights)) is None:
         return None
     formula = fused.formula
-    lane, width = formula.loops[-1], panel_width(formula, registers)
+    lane, width = formula.loops[-1], panel_width(formula, core)
     source, dtype = formula.loads[number], formula.terms[number].dtype
     batch = [loop for loop in formula.loops[:-1] if loop in source.position.loops]
     depth = [loop for loop in formula.reduced if loop in source.position.loops]

@@ -12,6 +12,7 @@ from knok_lab.ir.control import control_of
 from knok_lab.ir.locations import Chain
 from knok_lab.ir.nodes import Function, Node, Value, scan_parts
 from knok_lab.schedule.chains import find_chains, grid_for
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
 from knok_lab.schedule.fusion import Item, fuse
 from knok_lab.schedule.kernels import KernelMaker, Use
@@ -31,7 +32,6 @@ from knok_lab.schedule.plan import (
 )
 from knok_lab.schedule.preparing import STOP_IF, prepared
 from knok_lab.schedule.siblings import with_siblings_merged
-from knok_lab.schedule.tiles import Registers
 from knok_lab.schedule.undoing import with_saves
 
 _LONGEST_COMMIT = 5e-3  # estimated seconds
@@ -70,14 +70,14 @@ class _Planner:
     def __init__(
         self,
         function: Function,
-        registers: Registers,
+        core: Core,
         packs: bool | None,
         weights: int,
         chains: bool,
     ) -> None:
         self.weights = set(function.parameters[len(function.parameters) - weights :])
         unchanging = self.weights | set(_fixed_in_loops(function))
-        self.maker, self.chains = KernelMaker(registers, packs, unchanging), chains
+        self.maker, self.chains = KernelMaker(core, packs, unchanging), chains
         self.draft = Draft()
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.check_numbers = itertools.count(1)
@@ -85,10 +85,12 @@ class _Planner:
 
     def tasks(self, function: Function) -> list[_Task]:
         if function not in self._tasks:
-            nodes = prepared(function, self.maker.registers.dots)
+            nodes = prepared(function, self.maker.core.dots)
             self.numbers |= {new: self.numbers[old] for new, old in nodes.items()}
             items = fuse(list(nodes), function.results)
-            chains = find_chains(items, set(function.results)) if self.chains else []
+            chains = (
+                find_chains(items, set(function.results), self.maker.core) if self.chains else []
+            )
             by_node = {item.node: chain for chain in chains for item in chain}
             items = with_siblings_merged(items, set(function.results), by_node)
             groups = (by_node.get(item.node, [item]) for item in items)
@@ -101,7 +103,7 @@ class _Planner:
         node, reads = items[-1].node, tuple(value for item in items for value in item.reads)
         kernels = [fused for item in items for fused in item.kernels]
         results = items[-1].results
-        if len(items) > 1 and (grid := grid_for(kernels)):
+        if len(items) > 1 and (grid := grid_for(kernels, self.maker.core)):
             before, tiled = self.maker.chained(kernels, grid)
             return _Task(node, tuple(before), reads, results, tuple(tiled), grid)
         uses = tuple(use for fused in kernels for use in self.maker.whole(fused))
@@ -320,13 +322,13 @@ class _Body:
 
 def make_plan(
     function: Function,
-    registers: Registers,
+    core: Core,
     packs: bool | None = None,
     weights: int = 0,
     chains: bool = True,
 ) -> Plan:
     """The last `weights` parameters never change. `packs` overrules the cost model on packing."""
-    planner = _Planner(function, registers, packs, weights, chains)
+    planner = _Planner(function, core, packs, weights, chains)
     draft, tasks = planner.draft, planner.tasks(function)
     parameters = enumerate(function.parameters)
     arguments = [draft.new(Buffer(value.type, "argument", place)) for place, value in parameters]
@@ -351,4 +353,4 @@ def make_plan(
         if place < returned or results[place] != arguments[function.writes[place - returned]]:
             body.deliver(results[place], new := draft.new(Buffer(value.type, "result", place)))
             results[place] = new
-    return draft.finish(with_saves(draft, body.steps, registers), results, function.writes)
+    return draft.finish(with_saves(draft, body.steps, core), results, function.writes)

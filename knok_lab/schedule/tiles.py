@@ -1,11 +1,11 @@
 """How a formula's loops are run: which lies along a vector's lanes, and which workgroups share."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from knok_lab.schedule.dots import Dot, dots_of
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.formulas import Access, Formula
 from knok_lab.schedule.indices import Loop
 
@@ -21,21 +21,6 @@ _TRANSPOSED_SIDE = 8
 _LONGEST_STRIP = 256
 _FAR_ROWS_BYTES = 2**20
 _NARROWEST_STRIP, _LONGEST_STRIP_SECONDS = 192, 5e-3  # of a scatter's columns
-
-
-class Registers(NamedTuple):
-    """A CPU's vector registers, and its instructions for products of narrow numbers."""
-
-    bytes: int
-    number: int
-    dots: tuple[Dot, ...] = ()
-
-    @classmethod
-    def of(cls, features: Collection[str]) -> Registers:
-        """From LLVM's names for the CPU's instruction sets. Without these, it is Arm's NEON."""
-        known = {"avx512f": (64, 32), "avx2": (32, 16), "sse2": (16, 16)}
-        size, number = next((known[name] for name in known if name in features), (16, 32))
-        return cls(size, number, dots_of(features))
 
 
 class Axis(NamedTuple):
@@ -232,9 +217,9 @@ def prefers_rows(formula: Formula) -> bool:
     return scattered(formula.reduced[-1]) < scattered(formula.loops[-1])
 
 
-def lanes_for(formula: Formula, registers: Registers) -> int:
+def lanes_for(formula: Formula, core: Core) -> int:
     along = zip(formula.terms, formula.dependence, strict=True)
     vectors = [term for term, loops in along if not loops.isdisjoint(formula.loops[-1:])]
     carried = [formula.terms[number] for number in formula.reductions] or vectors
     sizes = (term.dtype.itemsize for term in carried if term.op != "position")
-    return registers.bytes // max(4, *sizes, 0)
+    return core.vector_bytes // max(4, *sizes, 0)

@@ -4,10 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
 from knok_lab.schedule.kernels import written_runs
 from knok_lab.schedule.plan import Branch, Commit, Copy, Origins, Repeat, Save, walk
-from knok_lab.schedule.tiles import Registers
 
 
 def _written_arguments(draft: Draft, step: DraftStep) -> list[int]:
@@ -17,7 +17,7 @@ def _written_arguments(draft: Draft, step: DraftStep) -> list[int]:
     return [x for x in map(draft.find, targets) if draft.buffers[x].role == "argument"]
 
 
-def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -> list[DraftStep]:
+def with_saves(draft: Draft, steps: Sequence[DraftStep], core: Core) -> list[DraftStep]:
     """Each part is saved before it is written. If they add up to half, the whole is, once."""
     risky = list(itertools.takewhile(lambda step: not isinstance(step, Commit), steps))
     written: Counter[int] = Counter()
@@ -36,7 +36,7 @@ def with_saves(draft: Draft, steps: Sequence[DraftStep], registers: Registers) -
             elif isinstance(step, Branch):
                 step = Branch(step.condition, *(tuple(saving(side)) for side in step[1:]))
             for argument in set(_written_arguments(draft, step)).difference(wholes):
-                listing, length = written_runs(step.use, registers)
+                listing, length = written_runs(step.use, core)
                 held = dict(zip(step.use.tensors, step.buffers, strict=True))
                 held[listing.tensors[0]] = starts = draft.temporary(listing.tensors[0].type)
                 chain = step.origins.nodes[0]

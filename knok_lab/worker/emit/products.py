@@ -12,8 +12,8 @@ from iree.compiler.dialects import flow
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import TensorType, f32, f64
+from knok_lab.schedule.cores import Core
 from knok_lab.schedule.planner import make_plan
-from knok_lab.schedule.tiles import Registers
 from knok_lab.worker.emit.editing import as_lowered, replace_op
 from knok_lab.worker.emit.kernels import add_kernel
 from knok_lab.worker.emit.tensors import fenced
@@ -54,7 +54,7 @@ def plan_products(module: Any, features: Collection[str]) -> None:
     products = (op for op in within(module.operation) if op.name in (_PRODUCT, _CONVOLUTION))
     names: dict[str, str] = {}
     for op in list(filter(_is_plain, products)):
-        plan = make_plan(_as_function(op), Registers.of(features), packs=False)
+        plan = make_plan(_as_function(op), Core.of(features), packs=False)
         (kernel,), ((launch, _),) = plan.kernels, plan.launches
         given = [as_lowered(op.operands[buffer]) for buffer in launch.buffers[1:]]
         with ir.InsertionPoint(op), op.location:
