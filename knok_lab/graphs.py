@@ -24,8 +24,9 @@ from knok_lab.card.explorer import kernels_of, ops_of
 from knok_lab.card.export import save_page
 from knok_lab.card.job import Job
 from knok_lab.compiler.editing import Stage
+from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.compiler.targets import Target, find_target
-from knok_lab.ir.errors import KnokError, without_library_frames
+from knok_lab.ir.errors import KnokError, OptionError, without_library_frames
 from knok_lab.ir.nodes import Function, unflatten
 from knok_lab.ir.stages import StageText
 from knok_lab.ir.types import Array
@@ -39,6 +40,7 @@ from knok_lab.runtime.variables import Variable
 from knok_lab.transforms.optimizer import optimize
 from knok_lab.transforms.rewriter import Rule
 from knok_lab.transforms.steps import Step
+from knok_lab.views.plans import plan_text
 from knok_lab.views.profiles import ExplainedProfile
 
 _TYPED = np.ndarray, Variable
@@ -204,6 +206,15 @@ class Graph:
         graph = Graph(definition, self._target, self._flags, self._written, self._rules)
         graph._instance({}).program.compilation  # noqa: B018 (a mistake shows now)
         return graph
+
+    @without_library_frames
+    def loop_nests(self) -> str:
+        """The plan's kernels as loops in Python, with the reason that each result is stored."""
+        instance = self._instance({})
+        if not isinstance(instance.program, PlannedProgram):
+            hint = "Only a traced graph on cpu has one. Read mlir('dispatch-creation') instead."
+            raise OptionError(f"IREE forms the kernels of {self.name}, so it has no plan", hint)
+        return plan_text(kernels_of(instance, ops_of(instance)), instance.program.plan)
 
     @without_library_frames
     def assembly(self) -> str:

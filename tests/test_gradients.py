@@ -93,7 +93,7 @@ def test_first_and_second_derivatives_of_every_op(family):
 
 
 def test_every_primitive_has_a_derivative_or_is_flat():
-    assert sorted([*DERIVATIVES, *FLAT]) == sorted(PRIMITIVES)
+    assert {*DERIVATIVES} ^ {*FLAT} == {*PRIMITIVES}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import cases
 import numpy as np
@@ -130,4 +131,4 @@ from knok_lab.worker.emit import rules
 print(*elements.element_rules("llvm-cpu"), *rules.TENSOR_RULES)"""
     lowered = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     handled_earlier = ["argmax", "argmin", "captured", "require_range"]
-    assert sorted(lowered + handled_earlier) == sorted(PRIMITIVES)
+    assert Counter(lowered + handled_earlier) == Counter(list(PRIMITIVES))

@@ -17,7 +17,7 @@ from knok_lab.card.explorer import Explorer
 from knok_lab.compiler.tuning import Choices
 from knok_lab.schedule.indices import Index, Loop, flattened, unflattened
 
-# Each has its arguments' shapes, and how many kernels it may take, besides those that pack.
+# Each has its arguments' shapes, and how many kernels it takes, besides those that pack.
 FUSED = {
     "elementwise": (lambda x, b: kl.tanh(x * b + 1) / 2, [(30, 50), (50,)], 1),
     "views": (lambda x: (x.T[::2, 1:] + 1).reshape(5, 5, -1)[::-1], [(30, 50)], 1),
@@ -39,11 +39,11 @@ FUSED = {
 
 @pytest.mark.parametrize("name", FUSED)
 def test_what_shares_a_kernel(name):
-    function, shapes, most = FUSED[name]
+    function, shapes, count = FUSED[name]
     arrays = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     graph = graph_for(function, *arrays)
     launches = [x for x in program_of(graph).plan.origins if not x.only_copies]
-    assert len(launches) <= most and graph.check(*arrays).passed
+    assert len(launches) == count and graph.check(*arrays).passed
 
 
 def kernels_on_the_card(graph, arrays):
@@ -60,7 +60,8 @@ def test_the_loop_nests_on_the_card_compute_the_result_in_python(name):
     scope |= {f"x{place}": array.ravel() for place, array in enumerate(arrays)}
     for kernel in kernels_on_the_card(graph, arrays):
         target = scope[f"out{kernel['number']}"] = {}
-        exec("\n".join(line["text"] for line in kernel["nest"]), scope)
+        exec(text := "\n".join(line["text"] for line in kernel["nest"]), scope)
+        assert f"# {kernel['reason']}\n{text}" in graph.loop_nests()
     computed = np.array([target[place] for place in range(len(target))], np.float32)
     kl.assert_close(computed, graph.reference(*arrays).ravel(), atol=1e-4)
 
@@ -171,6 +172,18 @@ def test_each_stored_tensor_says_why_it_did_not_fuse():
         assert reason.startswith(f"out{number} is stored, because") and cause in reason
 
 
+def test_a_costly_part_is_stored_and_a_cheap_reader_of_a_result_is_not():
+    def function(x, w):
+        shifted = (product := x @ w) + 1
+        return kl.concat([kl.exp(x), x], 1) * 2, product, shifted.sum(0), shifted.max(1)
+
+    graph = graph_for(function, normal(9, 64), normal(64, 64))
+    counts = map(graph.loop_nests().count, ("is stored", "it is a result", "it is one part"))
+    assert list(counts) == [5, 4, 1]
+    with pytest.raises(kl.OptionError, match="no plan"):
+        graph.to("vmvx").loop_nests()
+
+
 def test_running_a_graph_reads_none_of_irees_stages(compiles):
     x = normal(7, 11)
     kl.assert_close(graph_for(lambda x: (x @ x.T).max(1) * 0.37, x)(x), (x @ x.T).max(1) * 0.37)
@@ -209,12 +222,14 @@ def test_a_position_is_split_into_axes_exactly_or_not_at_all():
 
 def test_an_export_keeps_equal_tensors_apart():
     @kl.graph(inline=False)
-    def on_the_left(x: kl.f32[4, 4]):
-        return kl.pad(x, ((0, 0), (1, 0)))
+    def in_odd_columns(x: kl.f32[4, 4]):
+        return kl.zeros((4, 8), kl.f32).at[:, 1::2].set(x)
 
     x = normal(4, 4)
-    graph = graph_for(lambda x: on_the_left(x) * 2 + kl.pad(x, ((0, 0), (0, 1))), x)
-    expected = np.pad(x, ((0, 0), (1, 0))) * 2 + np.pad(x, ((0, 0), (0, 1)))
+    graph = graph_for(
+        lambda x: in_odd_columns(x) * 2 + kl.zeros((4, 8), kl.f32).at[:, ::2].set(x), x
+    )
+    expected = np.stack([x, 2 * x], -1).reshape(4, 8)
     kl.assert_close(run_on_irees_runtime(*graph.with_inputs([x], {}))[0], expected)
 
 

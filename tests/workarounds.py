@@ -95,14 +95,15 @@ def unfenced_in(rule):
     return {"worker.emit.rules.fenced": fenced}
 
 
-def untied_fills(name, reads, target):
+def untied_fills(name, reads, targets):
     from iree.compiler import ir
     from iree.compiler.dialects import flow
 
+    (target,) = targets
     symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([name, name])])
     tied = ir.ArrayAttr.get([ir.IntegerAttr.get(ir.IndexType.get(), len(reads) or -1)])
     operands = [*reads, target] if reads else []
-    return flow.dispatch([target.type], [], symbols, operands, [], [], tied_operands=tied)
+    return [flow.dispatch([target.type], [], symbols, operands, [], [], tied_operands=tied)]
 
 
 def irees_copy(self, buffer):
@@ -379,7 +380,7 @@ WORKAROUNDS = {
         "test_plans.test_an_export_leaves_its_arguments_alone",
     ),
     "subnormals in functions": (
-        {"worker.cpu.emitter.cpu_rules": lambda _: emit("elements").element_rules("llvm-cpu")},
+        {"worker.cpu.emitter.cpu_rules": lambda: emit("elements").element_rules("llvm-cpu")},
         "test_native_calls.test_functions_take_and_give_subnormals",
         F32,
     ),

@@ -10,6 +10,7 @@ from knok_lab.ir.errors import CompileError, DTypeError, KnokError, TargetError
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import MAX_RANK, Array, TensorType, i32
+from knok_lab.language.bodies import WrittenBody
 from knok_lab.runtime.instance import Instance
 
 BACKENDS = {
@@ -56,7 +57,8 @@ def _require_same_results(instance: Instance, text: str, arguments: Sequence[Arr
     results = (*function.results, *status * bool(instance.program.binary.checks))
     whole = Node("module", function.parameters, {"flops": 0}, results, Origin("module"))
     exported = Function(function.name, function.parameters, (whole,), results, mlir=text)
-    actual = Instance(exported, instance.target).run(arguments)[: len(function.results)]
+    written = Instance(exported, instance.target, body=WrittenBody())
+    actual = written.run(arguments)[: len(function.results)]
     if not judge(instance.flat, arguments, instance.reference(arguments), actual).passed:
         hint = "It needs hints to IREE that knok cannot read. Use .compile() for an artifact."
         raise CompileError(f"exported for knok, {function.name} gives wrong results", hint)

@@ -34,6 +34,8 @@ _FEW_ROWS, _MANY_TERMS = 16, 2**20
 # In turns of an FMA unit.
 _BUSY_ACCUMULATORS = 8  # two units, each four cycles deep
 _NEAR_LOAD, _FAR_LOAD = 2, 4.5  # of a vector, which may cross a cache line
+_BESIDE_A_LOAD = 0.3  # what a load takes even when the multiply-adds hide it
+_FAR_ROWS_FACTOR = 1.15  # for a block whose rows are not neighbours in memory
 _FROM_MEMORY = 40
 _DIVISION = 12  # to find one row's place in each of several loops
 
@@ -80,13 +82,13 @@ def _block_turns(
     (row_loops, rows, vectors), columns = block, formula.loops[-1].length
     is_near = is_packed or formula.depth * vectors * lanes * itemsize <= _NEAREST_CACHE_BYTES
     loads = rows + vectors * (_NEAR_LOAD if is_near else _FAR_LOAD)
-    step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + 0.3 * (rows + vectors) + 1
+    step = max(rows * vectors, _BUSY_ACCUMULATORS, loads) + _BESIDE_A_LOAD * (rows + vectors) + 1
     step += rows * len(row_loops[1:]) * _DIVISION / formula.depth
     is_large = formula.depth * columns > _MANY_TERMS and not is_packed
     if is_large and formula.size < _FEW_ROWS * columns:
         step += _FROM_MEMORY  # each step begins a new row of an operand that no cache holds
     are_rows_far_apart = bool(row_loops) and row_loops[-1] != formula.loops[-2]
-    return step * (1.15 if are_rows_far_apart else 1)
+    return step * (_FAR_ROWS_FACTOR if are_rows_far_apart else 1)
 
 
 def panel_width(formula: Formula, core: Core) -> int:
@@ -136,6 +138,7 @@ def block_tiling(formula: Formula, core: Core, is_packed: bool = False) -> Tilin
     # Rows are worth taking together where they all read the same vectors.
     vectors = [formula.dependence[n] for n in inner_loads(formula) if lane in formula.dependence[n]]
     sharing = [loop for loop in outer if not any(loop in loops for loops in vectors)]
+    # One register holds a number of the left operand, and the others a product on its way.
     spare = 2 + (formula.terms[reduction.operands[0]].op == OF_I16.op)
     blocks = list(_possible_blocks(sharing, widths, core.registers - spare))
     if formula.cost(reduction.operands) > SHORT_FORMULA:  # each vector would repeat its code

@@ -34,8 +34,9 @@ class Reading(enum.IntEnum):
     """How often a kernel reads each element that it wants."""
 
     ONCE = 0
-    BROADCAST = 1
-    OFTEN = 2  # as a product does, or in an order that data decides, as a gather does
+    PICKED = 1  # as one part of a pad or a concatenation
+    BROADCAST = 2
+    OFTEN = 3  # as a product does, or in an order that data decides, as a gather does
 
 
 Wants = dict[tuple[Group, Index], Reading]
@@ -103,27 +104,35 @@ class _Fuser:
         self.viewed: dict[Value, Value] = {}
         self.groups: dict[Node, list[Group]] = {}
         for node in nodes:
-            self._survey(node)
+            self._note_effort(node)
+            if node.op in VIEWS:
+                self._note_view(node)
+            elif _is_elementwise(node):
+                self._note_elementwise(node)
         canvases = (node.operands[0] for node in nodes if node.op in _UPDATES)
         self.updated = {self.viewed.get(canvas, canvas) for canvas in canvases}
 
-    def _survey(self, node: Node) -> None:
-        effort = sum(self.effort.get(operand, 0) for operand in node.operands)
+    def _note_effort(self, node: Node) -> None:
+        effort = sum(self.effort.get(x, 0) for x in node.operands if x not in self.stored)
         if _is_elementwise(node):
             effort += instructions(node.op)
-        elif node.op in VIEWS:
-            self.viewed[node.result] = self.viewed.get(node.operands[0], node.operands[0])
-        elif node.op not in ("constant", "iota"):
+        elif node.op not in (*VIEWS, "constant", "iota"):
             effort = math.inf if node.op in READS else 0
         self.effort.update(dict.fromkeys(node.results, float(effort)))
-        passes_on = _is_elementwise(node) or node.op == "reshape"
-        if (node.op in VIEWS and not passes_on and node.operands[0].type.size > 1) or (
-            passes_on and not self.needs_axes.isdisjoint(node.operands)
-        ):
-            self.needs_axes.add(node.result)
-        inherits = (passes_on or node.op in VIEWS) and not self.reordered.isdisjoint(node.operands)
-        if inherits or _reorders_rows(node):
+
+    def _note_view(self, node: Node) -> None:
+        (operand,) = node.operands
+        self.viewed[node.result] = self.viewed.get(operand, operand)
+        if operand in self.reordered or _reorders_rows(node):
             self.reordered.add(node.result)
+        if operand in self.needs_axes or (node.op != "reshape" and operand.type.size > 1):
+            self.needs_axes.add(node.result)
+
+    def _note_elementwise(self, node: Node) -> None:
+        """It inherits the traits of the views that it reads."""
+        for marked in (self.reordered, self.needs_axes):
+            if not marked.isdisjoint(node.operands):
+                marked.add(node.result)
 
     def visit(self, node: Node) -> bool:
         """Whether the node's results are stored."""
@@ -174,7 +183,9 @@ class _Fuser:
             return None if _can_reduce_in(group, node, position) else Reason.OTHER_LOOPS
         # A value that only the outer loops change is computed outside the inner ones.
         is_outside = position.loops == set(group.loops[: len(position.steps)])
-        return None if reading is Reading.ONCE or is_outside else Reason.READ_OFTEN
+        if reading is Reading.ONCE or is_outside:
+            return None
+        return Reason.ONE_OF_PARTS if reading is Reading.PICKED else Reason.READ_OFTEN
 
     def _can_pick_parts(self, node: Node, wants: Wants) -> bool:
         """Picking takes a test for each vector, which is cheap only along long, plain rows."""
@@ -187,7 +198,7 @@ class _Fuser:
         return node.type.size <= _FEW_ELEMENTS or (is_in_rows and is_plain)
 
     def _pads_in_one_pass(self, node: Node) -> bool:
-        """If not, its border is filled, and the rest is written in place as it is computed."""
+        """Whether one kernel writes the whole pad. If not, each part gets a kernel."""
         inner = node.operands[-1]
         is_in_rows = node.type.shape[-1] >= _SHORTEST_PICKED_ROW and inner not in self.reordered
         is_cheap = self.effort.get(inner, 0) <= _MOST_REPEATED_OPS or inner in self.stored
@@ -210,6 +221,8 @@ class _Fuser:
         if reduces(node):
             reading = Reading.ONCE
             if _is_along_rows(node) and not group.row:
+                # A sum for each result needs a new loop. One that goes back along its own row,
+                # as in a softmax, runs over the last loop.
                 is_new = position.loops == set(group.loops)
                 group.row = group.new_loop(summed_terms(node)) if is_new else group.loops[-1]
         for place, element in enumerate(group.add(node, position)):
@@ -258,7 +271,9 @@ def _reading_of_operand(node: Node, place: int) -> Reading:
         return Reading.OFTEN if terms > node.operands[place].type.size else Reading.ONCE
     if node.op == "gather" and place == 0:
         return Reading.OFTEN
-    is_spread = node.op in (*VIEWS, ASSEMBLE) and node.type.size > node.operands[0].type.size
+    if node.op == ASSEMBLE:
+        return Reading.PICKED
+    is_spread = node.op in VIEWS and node.type.size > node.operands[0].type.size
     return Reading.BROADCAST if is_spread else Reading.ONCE
 
 

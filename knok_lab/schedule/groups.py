@@ -67,7 +67,10 @@ class Group:
         return weighted_sum([(index.without(*self.overhanging), 1), *parts])
 
     def within(self, index: Index, size: int) -> Index:
-        """A stand-in that stays on an axis of this size, where `index` itself may leave it."""
+        """A stand-in that stays on an axis of this size, where `index` itself may leave it.
+
+        Element `i` of `pad(x, 1)` is `x[i - 1]`. So `i - 1` gets a stand-in, and its load a guard.
+        """
         if index.least >= 0 and index.most < size:
             return index
         index = self.resolved(index)
@@ -203,7 +206,7 @@ class FormulaWriter:
         value, position = element
         if element in self._group.members:
             node, reads = self._group.members[element]
-            operands = []
+            operands = []  # a gather's indices are not among them: `_access` asks for those
             for read in reads[:1] if node.op == "gather" else reads:
                 operands.append(self._term(read))
             number = self._computed(node, position, tuple(operands))

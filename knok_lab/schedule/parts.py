@@ -31,7 +31,10 @@ def parts_of(node: Node) -> list[Part]:
 def choices_of(node: Node) -> list[Part]:
     """What a reader picks among. The first serves wherever no other lies, as a pad's fill does."""
     parts = parts_of(node)
-    return [parts[0], parts[-1]] if node.attributes["is_pad"] else parts
+    if node.attributes["is_pad"]:
+        one_strip_of_border, *_, inside = parts
+        return [one_strip_of_border, inside]
+    return parts
 
 
 def _assembling(node: Node, parts: list[Part], is_pad: bool) -> Node:

@@ -11,6 +11,7 @@ class Reason(enum.Enum):
     UPDATED = "a later kernel writes into it"
     PART_OF_UPDATED = "it is part of a tensor that is then updated in place"
     IN_PARTS = "it is written one part at a time"
+    ONE_OF_PARTS = "it is one part of a larger tensor, and would be computed for the others too"
     RUNNING_TOTAL = "each running total needs the one before it"
     RESHAPED = "it is read in another shape, which would take a division for each element"
     KERNEL_IS_FULL = "the kernel that reads it is as long as one may be"

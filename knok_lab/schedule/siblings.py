@@ -18,6 +18,7 @@ _LONG_ROW = 32  # it fills the vectors, whether or not the loops around it merge
 def _merged(first: Fused, second: Fused) -> Fused:
     """The second's terms follow the first's, and use those that are there already."""
     terms, origins, inputs = list(first.formula.terms), list(first.origins), list(first.inputs)
+    # Constants are not shared, since 0.0 would pass for -0.0.
     known = {term: number for number, term in enumerate(terms) if term.op != "constant"}
     made = dict(zip(first.targets, first.formula.results, strict=True))
     numbers: list[int] = []  # the new number of each of the second's terms
@@ -77,6 +78,7 @@ def _merged_if_better(first: Fused, second: Fused, is_result: bool) -> Fused | N
     both = _merged(first, second)
     if len(both.formula.terms) > MOST_TERMS or len(both.inputs + both.targets) > MOST_INPUTS:
         return None
+    # The merged loops must not have shorter rows than either had.
     longest = max(_row_length(first.formula), _row_length(second.formula))
     return both if _streams(both.formula) and _row_length(both.formula) >= longest else None
 

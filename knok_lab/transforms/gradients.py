@@ -180,7 +180,7 @@ class _Tape:
 
     def _pull(self, node: Node, seeds: Gradients) -> Gradients:
         operands = [self._tensors[value] for value in node.operands]
-        if node.op in DERIVATIVES:
+        if not node.bodies:
             if not any(x.size for x in operands):
                 return [None] * len(operands)
             result = self._tensors[node.result]

@@ -34,6 +34,13 @@ def _tensor_names(plan: Plan, arguments: list[str]) -> Iterator[list[str]]:
             yield [*map(name_of, targets), *read_names]
 
 
+def plan_text(kernels: Kernels, plan: Plan) -> str:
+    """Each launch's loops, under the reason that its result is stored."""
+    launches = plan_documents(kernels, plan)
+    blocks = ([f"# {x['reason']}", *(line["text"] for line in x["nest"])] for x in launches)
+    return "\n\n".join(map("\n".join, blocks))
+
+
 def plan_documents(kernels: Kernels, plan: Plan) -> Iterator[dict[str, Any]]:
     """For each launch, `nest` and `reason` of `Kernel` in document.ts."""
     parameters = enumerate(kernels.provenance.program.function.parameters)
