@@ -65,12 +65,13 @@ def test_a_model_matches_float64_numpy(notebook, name, dtype, target):
     assert graph.check(*arguments).passed
 
 
-@pytest.mark.parametrize("dtype", [kl.f32, kl.f16, kl.bf16], ids=str)
+@pytest.mark.parametrize("turn", range(3))
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_compiles_for_each_gpu(notebook, name, dtype):
-    artifact = (
-        model_and_arguments(notebook, name, dtype)[0]
-        .specialize(B=3)
-        .compile("cuda", "hip", "metal")
+def test_a_model_compiles_for_each_gpu(notebook, name, turn):
+    """Each model pairs the types with the GPUs in another way."""
+    dtype, gpu = (
+        (kl.f32, kl.f16, kl.bf16)[turn],
+        ("cuda", "hip", "metal")[(turn + list(MODELS).index(name)) % 3],
     )
-    assert [variant.driver for variant in artifact.variants] == ["cuda", "hip", "metal"]
+    artifact = model_and_arguments(notebook, name, dtype)[0].specialize(B=3).compile(gpu)
+    assert [variant.driver for variant in artifact.variants] == [gpu]

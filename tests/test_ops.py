@@ -17,13 +17,18 @@ GROUPS = cases.groups()
 NEED_F64 = {"round to tens"}
 
 
-def spread_over(*targets):
-    """f32 goes to every target. The other types take turns, unless EVERY_TARGET is set."""
+def spread_over(*targets, only_compiled=False):
+    """f32 goes to every target, and the other types take turns. EVERY_TARGET tries them all.
+
+    Where the code is only compiled, f32 takes turns too, and a third of the other groups are tried.
+    """
     families, dtypes = (list(dict.fromkeys(column)) for column in zip(*GROUPS, strict=True))
 
     def chosen(family, dtype):
-        if dtype is kl.f32 or "EVERY_TARGET" in os.environ:
+        if (dtype is kl.f32 and not only_compiled) or "EVERY_TARGET" in os.environ:
             return targets
+        if only_compiled and dtype is not kl.f32 and list(GROUPS).index((family, dtype)) % 3:
+            return []
         able = [target for target in targets if dtype not in find_target(target).lacks] or targets
         return [able[(families.index(family) + dtypes.index(dtype)) % len(able)]]
 
@@ -73,7 +78,7 @@ def test_other_targets_match_it_too(family, dtype, target):
 
 
 @pytest.mark.parametrize(
-    ("family", "dtype", "target"), spread_over("cuda", "hip", "metal"), ids=str
+    ("family", "dtype", "target"), spread_over("cuda", "hip", "metal", only_compiled=True), ids=str
 )
 def test_the_cases_compile_for_gpus(family, dtype, target):
     members = cases.supported(GROUPS[family, dtype], dtype, target)

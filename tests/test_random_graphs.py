@@ -21,7 +21,7 @@ INSTRUCTION_SETS = "cpu,cpu:avx512,cpu:avx2,cpu:avx512,cpu:x86-64" if IS_X86 els
 TARGETS = os.environ.get("TARGETS", INSTRUCTION_SETS).split(",")
 
 
-def require_agreement(source, target, generator, choices=None):
+def require_agreement(source, target, generator, choices=None, also_exported=True):
     graph = build(source, target)
     instance, arguments = graph.with_inputs(arguments_for(graph, generator), {})
     instance = replace(instance, choices=choices)
@@ -31,7 +31,7 @@ def require_agreement(source, target, generator, choices=None):
     report = check(instance, arguments)
     assert not report.mismatches, report
     assert not instance.program.compilation.unfused, "it took a second compile"
-    if instance.has_plan:
+    if instance.has_plan and also_exported:
         theirs, expected = run_on_irees_runtime(instance, arguments), instance.reference(arguments)
         verdict = judge(instance.flat, arguments, expected, theirs)
         assert not any(x.any() for x in verdict.wrong), "on IREE's runtime"
@@ -50,7 +50,9 @@ def test_the_reference_the_optimized_graph_and_the_compiled_code_agree(seed, req
     motif = generator.choice(list(MOTIFS)) if has_motif and target.startswith("cpu") else None
     source = random_source(generator, dtype, motif)
     choices = Choices(*(generator.random() < 0.6 for _ in range(3))) if is_tuned else None
-    require_agreement(with_gradient(source) if is_gradient else source, target, generator, choices)
+    source = with_gradient(source) if is_gradient else source
+    # IREE's runtime takes twice as long as all the rest, so only every third graph runs there.
+    require_agreement(source, target, generator, choices, also_exported=seed % 3 == 0)
 
 
 @pytest.mark.usefixtures("any_x86")

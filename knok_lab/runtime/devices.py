@@ -3,6 +3,8 @@
 import ctypes
 import os
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ from knok_lab.locks import new_lock
 
 # Buffers are reused, up to these limits: the largest buffer, the total, and the count.
 _ALLOCATOR = "caching:*=128mib;256mib;256"
+_LOWEST_PRIORITY = 19  # on Linux, each thread has its own
 
 _binding.disable_leak_checker()
 
@@ -56,6 +59,12 @@ def signless(code: int) -> int:
     return int(getattr(iree.HalElementType, re.sub("^[SU]INT", "INT", name)))
 
 
+def _open_at_low_priority(maker: Any, device_id: int) -> Any:
+    """The device's threads inherit it. On lavapipe two of them poll forever, a core each."""
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(_LOWEST_PRIORITY,)) as thread:
+        return thread.submit(maker.create_device, device_id).result()
+
+
 def device_for(driver: str) -> Device:
     with _lock:
         if driver not in _devices:
@@ -63,7 +72,10 @@ def device_for(driver: str) -> Device:
             if driver == "local-task":
                 flags.parse_flags(f"--task_topology_max_group_count={processor.cores()}")
             maker = iree.get_driver(driver)
-            if gpu := None if driver.startswith("local") else gpus.find(driver):
+            gpu = None if driver.startswith("local") else gpus.find(driver)
+            if gpu and gpu.is_software and sys.platform == "linux":
+                hal = _open_at_low_priority(maker, gpu.device_id)
+            elif gpu:
                 hal = maker.create_device(gpu.device_id)  # Vulkan's fails behind `_ALLOCATOR`
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
