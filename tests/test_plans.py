@@ -94,7 +94,7 @@ def test_a_reader_indexes_through_pads_and_concatenations(dtype, target):
     instance, _ = graph_for(lambda x: function(kl, x), x, target=target).with_inputs([x], {})
     for results in (instance.run([x]), run_on_irees_runtime(instance, [x])):
         np.testing.assert_equal(list(results), list(function(np, x)))
-    assert instance.program.plan.schedule.arena_bytes < x.nbytes
+    assert (instance.program.plan.schedule.arena_bytes < x.nbytes) == (dtype is np.float32)
 
 
 @pytest.mark.parametrize("at_the_end", [False, True])

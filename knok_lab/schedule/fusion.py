@@ -194,13 +194,16 @@ class _Fuser:
         if any(unflattened(position, node.type.shape) is None for _, position in wants):
             return False
         is_in_rows = all(_reads_long_rows(group, position) for group, position in wants)
-        is_plain = self.reordered.isdisjoint(node.operands)
-        return node.type.size <= _FEW_ELEMENTS or (is_in_rows and is_plain)
+        return node.type.size <= _FEW_ELEMENTS or (is_in_rows and self._has_plain_parts(node))
+
+    def _has_plain_parts(self, node: Node) -> bool:
+        """Few CPUs can load only some lanes of numbers that are narrower than 32 bits."""
+        return node.type.dtype.itemsize >= 4 and self.reordered.isdisjoint(node.operands)
 
     def _pads_in_one_pass(self, node: Node) -> bool:
         """Whether one kernel writes the whole pad. If not, each part gets a kernel."""
         inner = node.operands[-1]
-        is_in_rows = node.type.shape[-1] >= _SHORTEST_PICKED_ROW and inner not in self.reordered
+        is_in_rows = node.type.shape[-1] >= _SHORTEST_PICKED_ROW and self._has_plain_parts(node)
         is_cheap = self.effort.get(inner, 0) <= _MOST_REPEATED_OPS or inner in self.stored
         is_small = node.type.size <= _SMALL_PAD
         return node.attributes["is_pad"] and (is_small or (is_in_rows and is_cheap))

@@ -120,7 +120,10 @@ class _Printer:
             value = known[number] = self._expression(number, known)
             is_shared = uses[number] > 1 and terms[number].op != "constant"
             if is_shared or (len(value.text) > _LONGEST_EXPRESSION and number not in roots):
-                known[number] = _Expression(self._variable(number, "value"))
+                is_guard = any(access.guard == number for access in self.formula.loads.values())
+                known[number] = _Expression(
+                    self._variable(number, "inside" if is_guard else "value")
+                )
                 self._add(f"{known[number].text} = {value.text}", value.terms)
         return known
 
@@ -130,6 +133,10 @@ class _Printer:
         terms = frozenset([number]).union(*(operand.terms for operand in operands))
         if op == "constant":
             return _Expression(str(dtype.dtype.type(detail)), terms)
+        load = self.formula.loads.get(numbers[1]) if op == "select" else None
+        if load and load.guard == numbers[0]:  # the choice is the load's own guard
+            text = f"({self._element(load, known)} if {operands[0].text} else {operands[2].text})"
+            return _Expression(text, terms)
         if op == "load" and detail.guard is not None:
             text = f"({self._element(detail, known)} if {known[detail.guard].text} else 0)"
             return _Expression(text, terms)
