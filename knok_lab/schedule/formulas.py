@@ -93,6 +93,11 @@ class Formula:
     def results(self) -> tuple[int, ...]:
         return self.result, *self.more_results
 
+    @property
+    def stores(self) -> list[Access]:
+        """Where each of a kernel's `results` goes."""
+        return [self.store._replace(buffer=place) for place in range(len(self.results))]
+
     @cached_property
     def reductions(self) -> list[int]:
         return [number for number, term in enumerate(self.terms) if term.op in REDUCTIONS]

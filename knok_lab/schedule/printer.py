@@ -71,8 +71,8 @@ class _Printer:
             if loop in formula.reduced:
                 self._open(loop)
         known = self._compute(*formula.results)
-        stores = (formula.store._replace(buffer=place) for place in range(len(formula.results)))
-        for store, value in zip(stores, map(known.__getitem__, formula.results), strict=True):
+        for store, result in zip(formula.stores, formula.results, strict=True):
+            value = known[result]
             self._add(f"{self._element(store, known)} = {value.text}", value.terms)
         return self.lines
 

@@ -17,8 +17,7 @@ _STRATEGIES = {
 def _moved_bytes(kernel: Kernel) -> int:
     """What it loads and stores, counting each tensor once."""
     formula, touched = kernel.formula, [0] * len(kernel.buffers)
-    stores = (formula.store._replace(buffer=place) for place in range(kernel.written))
-    for access in (*stores, *formula.loads.values()):
+    for access in (*formula.stores, *formula.loads.values()):
         loops = access.position.loops | (
             set() if access.row is None else formula.dependence[access.row]
         )
