@@ -57,12 +57,11 @@ def with_numpy(number, seed=0):
     return lambda: each_result(case.function(ops, *inputs), np.ascontiguousarray)
 
 
-def with_jax(number, seed=0, platform="cpu"):
+def with_jax(number, seed=0):
     import jax
 
     case = all_cases(seed)[number]
-    jax.config.update("jax_default_device", jax.devices(platform)[0])
-    jax.config.update("jax_default_matmul_precision", None if platform == "cpu" else "highest")
+    jax.config.update("jax_default_device", jax.devices("cpu")[0])
     jax.config.update("jax_enable_x64", case.dtype == "float64")
 
     def conv2d(x, kernel):
@@ -88,7 +87,8 @@ def with_jax(number, seed=0, platform="cpu"):
     return lambda: each_result(jitted(*inputs), np.asarray)
 
 
-def with_torch(number, seed=0, platform="cpu", *, compiles=False):
+def torch_function(case):
+    """From tensors to tensors."""
     import torch
     from torch.nn import functional
 
@@ -109,19 +109,17 @@ def with_torch(number, seed=0, platform="cpu", *, compiles=False):
     )
     torch.backends.cudnn.allow_tf32 = False
     torch.set_grad_enabled(False)
+    return lambda *tensors: each_result(case.function(ops, *tensors), torch.Tensor.contiguous)
+
+
+def with_torch(number, seed=0, *, compiles=False):
+    import torch
+
     case = all_cases(seed)[number]
-    inputs = case.inputs()
-
-    def function(*tensors):
-        return each_result(case.function(ops, *tensors), torch.Tensor.contiguous)
-
+    function, inputs = torch_function(case), case.inputs()
     if compiles:
         torch.compiler.reset()
         function = torch.compile(function, dynamic=False)
-    if platform == "gpu":
-        return lambda: each_result(
-            function(*(torch.from_numpy(x).cuda() for x in inputs)), lambda y: y.cpu().numpy()
-        )
     return lambda: each_result(function(*map(torch.from_numpy, inputs)), torch.Tensor.numpy)
 
 

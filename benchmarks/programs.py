@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 from peers import each_result
-from rounds import Contenders
 from workloads import graph_of
 
 
@@ -179,7 +178,7 @@ PROGRAMS = {
 _SAME_EVERYWHERE = "sin", "cos", "sqrt", "tanh", "concatenate", "zeros_like"
 
 
-def _inputs(name, sizes):
+def inputs_of(name, sizes):
     generator = np.random.default_rng(0)
 
     def drawn(shape):
@@ -213,7 +212,7 @@ def with_knok_lab(name, sizes):
         grad=kl.grad,
         wide_product=partial(kl.matmul, dtype=kl.i32),
     )
-    inputs = _inputs(name, sizes)
+    inputs = inputs_of(name, sizes)
     return partial(graph_of(partial(PROGRAMS[name].function, ops), inputs), *inputs)
 
 
@@ -242,11 +241,12 @@ def with_jax(name, sizes):
         grad=jax.grad,
         wide_product=partial(jax.numpy.matmul, preferred_element_type=np.int32),
     )
-    jitted, inputs = jax.jit(partial(PROGRAMS[name].function, ops)), _inputs(name, sizes)
+    jitted, inputs = jax.jit(partial(PROGRAMS[name].function, ops)), inputs_of(name, sizes)
     return lambda: each_result(jitted(*inputs), np.asarray)
 
 
-def with_torch(name, sizes):
+def torch_function(name):
+    """From tensors to tensors."""
     import torch
     from torch.nn import functional
 
@@ -281,10 +281,15 @@ def with_torch(name, sizes):
         grad=grad,
         wide_product=torch._int_mm,
     )
-    function, inputs = PROGRAMS[name].function, _inputs(name, sizes)
-    return lambda: each_result(
-        function(ops, *map(torch.from_numpy, inputs)), lambda y: y.contiguous().numpy()
-    )
+    function = PROGRAMS[name].function
+    return lambda *tensors: each_result(function(ops, *tensors), torch.Tensor.contiguous)
+
+
+def with_torch(name, sizes):
+    import torch
+
+    function, inputs = torch_function(name), inputs_of(name, sizes)
+    return lambda: each_result(function(*map(torch.from_numpy, inputs)), torch.Tensor.numpy)
 
 
 def _measure(contenders, name, sizes):
@@ -299,6 +304,8 @@ def _measure(contenders, name, sizes):
 
 
 if __name__ == "__main__":
+    from rounds import Contenders  # a GPU bundle uses the rest of this file without it
+
     contenders = Contenders({"knok-lab": with_knok_lab, "JAX": with_jax, "torch": with_torch})
     print("| Program | Small | µs | Ratio | Large | µs | Ratio |")
     print("| --- | --- | --: | --: | --- | --: | --: |")

@@ -212,7 +212,7 @@ class Graph:
         """The plan's kernels as loops in Python, with the reason that each result is stored."""
         instance = self._instance({})
         if not isinstance(instance.program, PlannedProgram):
-            hint = "Only a traced graph on cpu has one. Read mlir('dispatch-creation') instead."
+            hint = "Imported MLIR and vmvx have none. Read mlir('dispatch-creation') instead."
             raise OptionError(f"IREE forms the kernels of {self.name}, so it has no plan", hint)
         return plan_text(kernels_of(instance, ops_of(instance)), instance.program.plan)
 

@@ -255,9 +255,4 @@ import runpy, sys
 sys.modules.update(dict.fromkeys({absent}))
 runpy.run_path({str(bundle)!r}, run_name="__main__")"""
     report = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
-    assert (
-        "4 modules on" in report
-        and ": 0 errors" in report
-        and "| matmul 128x128x128 |" in report
-        and "JAX is not timed" in report
-    )
+    assert "4 modules on" in report and ": 0 errors" in report

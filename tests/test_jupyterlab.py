@@ -120,7 +120,7 @@ def test_the_selector_runs_a_transformer_block_on_vulkan_and_shows_other_gpus_co
     expect(state).to_contain_text("matches reference")
     card.get_by_role("tab", name="Assembly").click()
     assembly = card.locator(".knok-sheet")
-    for target, code in (("cuda", ".entry"), ("hip", ".amdgcn_target"), ("metal", "kernel void")):
+    for target, code in (("cuda", ".entry"), ("hip", ".amdgcn_target"), ("metal", "metal_stdlib")):
         card.get_by_label("Target", exact=True).select_option(target)
         expect(assembly).to_contain_text(code)
     card.get_by_label("Target", exact=True).select_option("vulkan")

@@ -68,7 +68,9 @@ def test_packed_products_are_profiled():
 @needs_vulkan
 def test_on_a_gpu():
     kernels = graph_of(LAYERS, "vulkan").profile().kernels
-    assert kernels[0].name == "first: matmul" and all(kernel.seconds > 0 for kernel in kernels)
+    assert kernels[0].name == "first: matmul + floor" and all(
+        kernel.seconds > 0 for kernel in kernels
+    )
 
 
 def findings(code, seconds, whole):

@@ -31,7 +31,7 @@ def require_agreement(source, target, generator, choices=None, also_exported=Tru
     report = check(instance, arguments)
     assert not report.mismatches, report
     assert not instance.program.compilation.unfused, "it took a second compile"
-    if instance.has_plan and also_exported:
+    if instance.is_native and also_exported:
         theirs, expected = run_on_irees_runtime(instance, arguments), instance.reference(arguments)
         verdict = judge(instance.flat, arguments, expected, theirs)
         assert not any(x.any() for x in verdict.wrong), "on IREE's runtime"

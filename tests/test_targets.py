@@ -219,6 +219,7 @@ def test_long_reductions_reach_their_last_element(target):
 
 
 @pytest.mark.parametrize("target", ["cuda", "hip"])
+@pytest.mark.usefixtures("without_plans")
 def test_every_warps_part_of_a_sum_is_read(target):
     """Only a GPU can show the wrong sum, as `benchmarks/gpu/large_graphs.py` does."""
     graph = graph_for(lambda x: x[:, 1:].sum(), normal(16, 7, 6), target=target)

@@ -248,6 +248,7 @@ ANY_TARGET = ["cpu", "vmvx", pytest.param("vulkan", marks=needs_vulkan)]
 
 
 @pytest.mark.parametrize("target", ANY_TARGET)
+@pytest.mark.usefixtures("either_way")
 def test_float_arithmetic_is_not_simplified(target):
     def arithmetic(x):
         undone = (x + 12582912) - 12582912, x * 3e38 * 0.25
@@ -272,6 +273,7 @@ def test_nan_is_not_equal_to_itself(target):
 
 
 @pytest.mark.parametrize("target", ANY_TARGET)
+@pytest.mark.usefixtures("either_way")
 def test_threads_of_a_shader_do_not_race(target):
     def scaled(x):
         weights = kl.softmax(x)
@@ -285,6 +287,7 @@ def test_threads_of_a_shader_do_not_race(target):
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("vulkan", marks=needs_vulkan)])
+@pytest.mark.usefixtures("either_way")
 def test_threads_do_not_race_in_the_gradient_of_a_pool(target):
     x = normal(1, 6, 6, 1, dtype=np.float16)
     pooled = kl.grad(lambda x: kl.max_pool2d(x, 2).sum())

@@ -151,7 +151,7 @@ WORKAROUNDS = {
         (3, 10**6 + 3),
     ),
     "long products": (
-        without_rule("split_long_products"),
+        without_rule("split_products"),
         WRONG + "long_products_running_sums_and_scatters",
     ),
     "long cumsums": (
@@ -327,6 +327,11 @@ WORKAROUNDS = {
         WRONG + "float_arithmetic_is_not_simplified",
         "vulkan",
     ),
+    "hidden zeros in a plan": (
+        {"worker.gpu.emitter.hidden_zero": lambda *zero: emit("scalars").literal(*zero)},
+        WRONG + "float_arithmetic_is_not_simplified",
+        "vulkan",
+    ),
     "hidden operands": (
         {"compiler.pipeline.hide_operands": nothing},
         WRONG + "float_arithmetic_is_not_simplified",
@@ -445,7 +450,8 @@ def complaint_without(name):
     compiler._command[-1] = "altered_compiler"
     compiler.call("switch_off", name)
     is_planned = any(
-        target.startswith(("worker.cpu.", "worker.emit.plans.")) for target in WORKAROUNDS[name][0]
+        target.startswith(("worker.cpu.", "worker.gpu.", "worker.emit.plans."))
+        for target in WORKAROUNDS[name][0]
     )
     with (
         tempfile.TemporaryDirectory() as cache,

@@ -24,6 +24,7 @@ import knok_lab as kl
 from knok_lab.compiler.targets import find_target
 from knok_lab.hardware import gpus, vulkan
 from knok_lab.primitives.elementwise import TRANSCENDENTALS
+from knok_lab.runtime.instance import Instance
 from knok_lab.transforms.rewriter import inline
 
 HERE = Path(__file__).parent
@@ -32,7 +33,7 @@ sys.path += [str(HERE.parent), str(HERE.parent.parent / "tests")]
 import cases  # noqa: E402
 import helpers  # noqa: E402
 import random_graphs  # noqa: E402
-import workloads  # noqa: E402
+import timed_cases  # noqa: E402
 
 # Each function below gives a graph, the name of its check in runner.py, and that check's data.
 
@@ -92,9 +93,9 @@ def _calls(target):
     return random_graphs.build(calls.SOURCE, target), "calls", ()
 
 
-def _benchmark(number, target):
-    graph = workloads.THIRTEEN[number].graph().to(target)
-    return graph, "benchmark", (inline(graph.ir), number)
+def _timed(name, target):
+    graph = timed_cases.CASES[name].graph().to(target)
+    return graph, "timed", (inline(graph.ir), name)
 
 
 def _makers(seeds):
@@ -109,8 +110,8 @@ def _makers(seeds):
         yield f"large: {name}", partial(_cell, source)
     for seed in seeds:
         yield f"random {seed}", partial(_random_graph, seed)
-    for number, case in enumerate(workloads.THIRTEEN):
-        yield f"timed: {case.name}", partial(_benchmark, number)
+    for name in timed_cases.CASES:
+        yield f"timed: {name}", partial(_timed, name)
 
 
 def _portable(path):
@@ -125,7 +126,8 @@ def _write_code(archive):
     for source in package.rglob("*.py"):
         archive.writestr(source.relative_to(package.parent).as_posix(), _portable(source))
     archive.writestr("__main__.py", _portable(HERE / "runner.py"))
-    for source in (HERE / "calls.py", HERE.parent / "workloads.py", HERE.parent / "peers.py"):
+    shared = (HERE.parent / f"{name}.py" for name in ("workloads", "peers", "programs"))
+    for source in (HERE / "calls.py", HERE / "timed_cases.py", *shared):
         archive.writestr(source.name, _portable(source))
 
 
@@ -145,11 +147,14 @@ def _options():
     parser.add_argument("words", nargs="*", help="only cases whose names hold one of these")
     parser.add_argument("--seeds", default="0:100", help="of the random graphs")
     parser.add_argument("--device", type=json.loads, help="for Vulkan: as a bundle prints it there")
+    parser.add_argument("--no-plan", action="store_true", help="let IREE form the kernels")
     return parser.parse_args()
 
 
 def main():
     options = _options()
+    if options.no_plan:
+        Instance.has_plan = False
     if options.device:
         abilities = vulkan.Abilities(**options.device)
         gpus.find = lambda _: gpus.Gpu("the GPU", 0, abilities.description, abilities=abilities)

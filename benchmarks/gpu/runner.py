@@ -1,6 +1,6 @@
 """The `__main__` of a bundle. It needs only NumPy and IREE's runtime, and exits with 1 on an error.
 
-Words on the command line choose cases by name. PyTorch and JAX are timed too, if they have a GPU.
+Words on the command line choose cases by name. Where PyTorch is installed, both are timed.
 """
 
 import io
@@ -10,12 +10,12 @@ import pickle
 import sys
 import zipfile
 from dataclasses import asdict
-from functools import cache, partial
+from functools import partial
+from importlib.util import find_spec
 
 import calls
 import numpy as np
-import peers
-import workloads
+import timed_cases
 
 from knok_lab.analysis.comparison import Mismatch, assert_close
 from knok_lab.analysis.rounding import judge
@@ -24,24 +24,9 @@ from knok_lab.artifacts.engine import Engine
 from knok_lab.hardware import gpus
 from knok_lab.ir.errors import KnokError
 from knok_lab.primitives.evaluator import evaluate
-from knok_lab.runtime.timing import measure
 from knok_lab.runtime.tools import PROFILED_DRIVERS, kernel_times
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take the whole GPU
-
 timed_rows = []
-
-
-@cache
-def _peers():
-    found = {}
-    for name, prepare in (("JAX", peers.with_jax), ("PyTorch", peers.with_torch)):
-        try:
-            prepare(0, platform="gpu")()
-            found[name] = prepare
-        except (ImportError, RuntimeError, AssertionError) as error:
-            print(f"{name} is not timed: {str(error).splitlines()[0]}")
-    return found
 
 
 def _random_argument(type, generator):
@@ -91,26 +76,22 @@ def _check_calls(engine, artifact):
         yield "the profiler recorded no kernel"
 
 
-def _check_benchmark(engine, artifact, function, number):
-    executable, case = engine.executable(artifact), workloads.THIRTEEN[number]
-    inputs, phases = case.inputs(), []
+def _check_timed(engine, artifact, function, name):
+    executable, inputs = engine.executable(artifact), timed_cases.CASES[name].inputs()
     yield from _beyond_rounding(function, inputs, executable(inputs))
-    whole = measure(lambda: engine.run(artifact, *inputs), 0.3).median
-    measure(lambda: phases.append(executable.phases(inputs)), 0.3)
-    parts = (np.median([call[name] for call in phases]) for name in phases[0])
-    theirs = (
-        measure(prepare(number, platform="gpu"), 0.3, first=0).median
-        for prepare in _peers().values()
-    )
-    times = (f"{seconds * 1e6:,.0f}" for seconds in (whole, *parts, *theirs))
-    timed_rows.append(f"| {' | '.join([case.name, *times])} |")
+    if find_spec("torch"):
+        ours, theirs = timed_cases.our_seconds(executable, inputs), timed_cases.torchs_seconds(name)
+        times = (
+            f"{seconds * 1e6:,.0f}" for pair in zip(ours, theirs, strict=True) for seconds in pair
+        )
+        timed_rows.append(f"| {' | '.join([name, *times])} |")
 
 
 _CHECKS = {
     "table": _check_table,
     "reference": _check_reference,
     "calls": _check_calls,
-    "benchmark": _check_benchmark,
+    "timed": _check_timed,
 }
 
 
@@ -141,7 +122,7 @@ def main():
         modules, errors = modules + 1, errors + len(found)
     print(f"{modules} modules on {gpu.label}: {errors} errors\n")
     if timed_rows:
-        columns = ["Case, µs", "knok-lab", "upload", "kernels", "download", *_peers()]
+        columns = ["Case, µs", *(x for column in timed_cases.COLUMNS for x in (column, "PyTorch"))]
         print(f"| {' | '.join(columns)} |", "| --- |" + " --: |" * (len(columns) - 1), sep="\n")
         print(*timed_rows, sep="\n")
     sys.exit(bool(errors))

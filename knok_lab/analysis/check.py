@@ -93,7 +93,7 @@ def check_results(
             0, ("optimized", evaluate(instance.optimized.function, arguments), run_optimized)
         )
     for path, actual, run in paths:
-        verdict = judge(function, arguments, expected, actual, deadline, not instance.has_plan)
+        verdict = judge(function, arguments, expected, actual, deadline, not instance.is_native)
         for number, wrong in enumerate(verdict.wrong):
             if wrong.any():
                 title = f"{path} {function.result_titles[number]}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from knok_lab.analysis.check import MEMORY_COPIES, check_results
 from knok_lab.analysis.contest import contest
-from knok_lab.compiler.planned import PlannedProgram
+from knok_lab.compiler.native import NativeProgram
 from knok_lab.compiler.tuning import Choices, remember
 from knok_lab.ir.errors import CompileError, OptionError, no_reference
 from knok_lab.ir.types import Array
@@ -37,7 +37,7 @@ class Tuning:
         )
 
 
-def _candidates(program: PlannedProgram) -> list[Choices]:
+def _candidates(program: NativeProgram) -> list[Choices]:
     """From the current choices outward, with those that need no new compile first."""
     start = program.choices
     distinct: dict[tuple[str, ...], Choices] = {}  # by the kernels that they give
@@ -55,7 +55,7 @@ def tune(instance: Instance, arguments: Sequence[Array], budget: float) -> Tunin
         raise OptionError(
             f"{instance.target.name} has no choices to tune", "Compare flags with kl.sweep."
         )
-    if not isinstance(program := instance.program, PlannedProgram):
+    if not isinstance(program := instance.program, NativeProgram):
         raise no_reference()
     instance.require_memory("tuning", MEMORY_COPIES)
     deadline = time.perf_counter() + (1 - _TIMING_SHARE) * budget

@@ -22,7 +22,7 @@ from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.schedule.costs import estimated_seconds
 from knok_lab.views.card import Card, Shown
-from knok_lab.views.phases import OWN_STEPS, PLANNED_TIMELINE
+from knok_lab.views.phases import NATIVE_TIMELINE, OWN_STEPS, PLANNED_TIMELINE
 from knok_lab.views.tensors import TensorView
 
 _RUN_BUDGET = 0.03
@@ -101,7 +101,7 @@ class Job:
         signature = _signature(function, self.plan)
         card = Card(signature, target, format_head(function), "", targets, self.view)
         if self.instance.has_plan:
-            card.timeline = PLANNED_TIMELINE
+            card.timeline = NATIVE_TIMELINE if self.instance.is_native else PLANNED_TIMELINE
         elif not self.instance.has_reference:
             card.timeline = card.timeline[OWN_STEPS:]
         if self.is_pictured:

@@ -120,7 +120,7 @@ def _vulkan(target: Target, arch: str) -> Target:
     needs = {
         f64: {"fp64"},
         **dict.fromkeys((i64, u64), frozenset({"int64"})),
-        f16: {"fp16", "b16"},
+        f16: {"fp16", "int16", "b16"},
         **dict.fromkeys((bf16, i16, u16), frozenset({"int16", "b16"})),
         **dict.fromkeys((boolean, i8, u8), frozenset({"int8", "b8"})),
     }

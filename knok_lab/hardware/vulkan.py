@@ -21,10 +21,10 @@ class Abilities:
     compute: tuple[str, ...] = ("fp64", "fp32", "fp16", "int64", "int32", "int16", "int8")
     storage: tuple[str, ...] = ("b64", "b32", "b16", "b8")
     subgroup: int = 32
-    memory_bytes: int = 16384
+    memory_bytes: int = 32768
     counts: tuple[int, ...] = (65535, 65535, 65535)
-    threads: int = 128
-    sizes: tuple[int, ...] = (128, 128, 64)
+    threads: int = 256
+    sizes: tuple[int, ...] = (256, 256, 64)
 
     @property
     def description(self) -> str:

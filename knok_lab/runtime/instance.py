@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from knok_lab.compiler.binary import ENTRY
+from knok_lab.compiler.native import NativeProgram
 from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.targets import Target
@@ -65,7 +66,12 @@ class Instance:
     @property
     def has_plan(self) -> bool:
         """Whether its kernels are our own. Otherwise IREE forms them."""
-        return self.target.kind.backend == "llvm-cpu" and isinstance(self.body, TracedBody)
+        return self.target.kind.backend != "vmvx" and isinstance(self.body, TracedBody)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it runs without IREE's runtime."""
+        return self.has_plan and self.target.is_host
 
     @cached_property
     def optimized(self) -> Optimized:
@@ -74,8 +80,10 @@ class Instance:
     @cached_property
     def program(self) -> Program:
         function = self.optimized.function
+        if self.is_native:
+            return NativeProgram(function, self.target, self.flags, self.choices, self.entry)
         if self.has_plan:
-            return PlannedProgram(function, self.target, self.flags, self.choices, self.entry)
+            return PlannedProgram(function, self.target, self.flags, self.entry)
         if isinstance(self.body, WrittenBody):
             return WrittenProgram(function, self.target, self.flags, self.body.edited, self.entry)
         return Program(function, self.target, self.flags, self.entry)

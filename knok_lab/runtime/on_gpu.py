@@ -98,11 +98,15 @@ class GpuExecutable(Executable):
         with self.device.in_use():
             return super()._run(inputs)
 
-    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        """The new values of written arguments stay on the device."""
+    def launch(self, arguments: Sequence[Any]) -> list[Any]:
+        """A call whose results all stay on the device."""
         inputs = self._send(arguments)
         outputs = self._interruptibly(self._run, inputs) if self._is_long else self._run(inputs)
-        results = self._receive(outputs)
+        return self._receive(outputs)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        """The new values of written arguments stay on the device."""
+        results = self.launch(arguments)
         returned = len(results) - self.binary.written
         return [*map(np.asarray, results[:returned]), *results[returned:]]
 

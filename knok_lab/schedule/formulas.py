@@ -132,6 +132,11 @@ class Formula:
         return math.prod(loop.length for loop in self.reduced)
 
     @property
+    def updates_may_meet(self) -> bool:
+        """Whether it is a scatter in which a later update may have to see an earlier one."""
+        return self.store.row is not None and not self.store.position.loops >= set(self.loops)
+
+    @property
     def stopped_loop(self) -> Loop | None:
         return self.stop and (self.reduced if self.stop.is_reduced else self.loops)[-1]
 

@@ -22,7 +22,6 @@ from knok_lab.schedule.reads import PRODUCTS, READS, VIEWS, in_window
 from knok_lab.schedule.reasons import Reason
 
 MOST_TERMS = 240  # compile time grows faster than a kernel's length
-MOST_INPUTS = 20  # IREE's runtime limits a kernel's buffers
 _MOST_REPEATED_OPS = 4
 _UPDATES = ("embed", "scatter")
 _ALWAYS_STORED = (*_UPDATES, "cumsum")
@@ -95,7 +94,8 @@ def _reads_long_rows(group: Group, position: Index) -> bool:
 
 
 class _Fuser:
-    def __init__(self, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+    def __init__(self, nodes: Sequence[Node], results: Sequence[Value], most_inputs: int) -> None:
+        self.most_inputs = most_inputs
         self.stored = dict.fromkeys(results, Reason.RESULT)
         self.wants: dict[Value, Wants] = defaultdict(dict)
         self.effort: dict[Value, float] = {}  # the ops that it takes to compute a value again
@@ -168,7 +168,7 @@ class _Fuser:
                 return Reason.RESHAPED
         for group, _ in wants:
             inputs = (group.inputs | set(node.operands)) - {node.result}
-            if len(group.members) + len(wants) > MOST_TERMS or len(inputs) > MOST_INPUTS:
+            if len(group.members) + len(wants) > MOST_TERMS or len(inputs) > self.most_inputs:
                 return Reason.KERNEL_IS_FULL
         if node.op in (*VIEWS, ASSEMBLE):
             return None
@@ -297,9 +297,9 @@ def _can_reduce_in(group: Group, node: Node, position: Index) -> bool:
     return row.length == summed_terms(node) and position.loops == loops - {row}
 
 
-def fuse(nodes: Sequence[Node], results: Sequence[Value]) -> list[Item]:
+def fuse(nodes: Sequence[Node], results: Sequence[Value], most_inputs: int) -> list[Item]:
     """What is stored, in order."""
-    fuser = _Fuser(nodes, results)
+    fuser = _Fuser(nodes, results, most_inputs)
     stored = [node for node in reversed(nodes) if fuser.visit(node)]
     items = []
     for node in reversed(stored):

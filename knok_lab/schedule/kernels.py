@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from knok_lab.ir.nodes import Value
-from knok_lab.ir.types import TensorType, i64
+from knok_lab.ir.types import TensorType, boolean, i32, i64
 from knok_lab.schedule.blocks import block_tiling
 from knok_lab.schedule.chains import (
     for_one_tile,
@@ -15,11 +15,12 @@ from knok_lab.schedule.chains import (
 from knok_lab.schedule.cores import Core
 from knok_lab.schedule.formulas import Access, Formula, Term
 from knok_lab.schedule.groups import Fused
-from knok_lab.schedule.indices import Loop, row_major
+from knok_lab.schedule.indices import Index, Loop, row_major
 from knok_lab.schedule.masks import skipping_masked_keys
 from knok_lab.schedule.packing import pack, turn_left_operand
 from knok_lab.schedule.plan import Grid, Kernel
 from knok_lab.schedule.reasons import Reason
+from knok_lab.schedule.threads import GpuTiling, gpu_tiling
 from knok_lab.schedule.tiles import (
     Tiling,
     element_tiling,
@@ -50,8 +51,8 @@ class Use:
         return is_aligned and is_simple and self.starts[place] == self.starts[0]
 
 
-def _use(fused: Fused, tiling: Tiling) -> Use:
-    """Each buffer is cut down to the part that is used, so `x[0]` and `x[1]` share their code."""
+def _used_spans(fused: Fused) -> dict[int, tuple[int, int]]:
+    """The first and the last element that is touched in each buffer."""
     formula, tensors = fused.formula, (fused.target, *fused.inputs)
     spans: dict[int, tuple[int, int]] = {}
     for access in (formula.store, *formula.loads.values()):
@@ -67,6 +68,17 @@ def _use(fused: Fused, tiling: Tiling) -> Use:
             most = access.position.without(lane).most + last_panel + width - 1
         known = spans.get(access.buffer, (least, most))
         spans[access.buffer] = min(least, known[0]), max(most, known[1])
+    return spans
+
+
+def _use(fused: Fused, tiling: Tiling | GpuTiling) -> Use:
+    """Each buffer is cut down to the part that is used, so `x[0]` and `x[1]` share their code.
+
+    On a GPU they stay whole, since IREE would copy each part.
+    """
+    formula, tensors, spans = fused.formula, (fused.target, *fused.inputs), _used_spans(fused)
+    if isinstance(tiling, GpuTiling):
+        spans = {buffer: (0, tensors[buffer].type.size - 1) for buffer in spans}
     read = [number for number in spans if number]
     numbers = {0: 0} | {old: new for new, old in enumerate(read, len(fused.targets))}
 
@@ -95,6 +107,7 @@ def choose_tiling(formula: Formula, core: Core) -> Tiling:
 class KernelMaker:
     core: Core
     packs: bool | None  # None leaves it to the cost model
+    chains: bool  # whether kernels may take turns on a few rows at a time
     weights: Container[Value]
 
     def _made(self, fused: Fused) -> Use:
@@ -128,17 +141,39 @@ class KernelMaker:
             before += [*map(self._made, listings), *packing]
             tile, strides = for_one_tile(fused, grid, scratch)
             use = self._made(tile)
-            kernel = replace(use.kernel, tiling=use.kernel.tiling.in_one_workgroup())
-            tiled.append(replace(use, kernel=kernel, strides=strides))
+            tiled.append(replace(use, kernel=use.kernel.in_one_workgroup(), strides=strides))
         return before, tiled
 
 
-def copying_kernel(type: TensorType) -> Kernel:
-    """For a flat tensor, on any CPU."""
+def gpu_use(fused: Fused) -> Use:
+    fused = replace(fused, formula=fused.formula.with_merged_loops())
+    return _use(fused, gpu_tiling(fused.formula))
+
+
+def _for_any_machine(formula: Formula, buffers: Sequence[TensorType], is_gpu: bool) -> Kernel:
+    tiling = gpu_tiling(formula) if is_gpu else choose_tiling(formula, Core(16, 16))
+    return Kernel(formula, tiling, tuple(buffers))
+
+
+def copying_kernel(type: TensorType, is_gpu: bool) -> Kernel:
+    """For a flat tensor."""
     loops = (Loop(0, type.size),)
     load = Term("load", type.dtype, (), Access(1, row_major(loops)))
     formula = Formula(loops if type.size > 1 else (), (), (load,), 0, Access(0, row_major(loops)))
-    return Kernel(formula, choose_tiling(formula, Core(16, 16)), (type, type))
+    return _for_any_machine(formula, (type, type), is_gpu)
+
+
+def checking_kernel(number: int, is_gpu: bool) -> Kernel:
+    """From the lowest number of a failed check so far, and this check's flag, the lowest now."""
+    terms = (
+        Term("load", i32, (), Access(1, Index())),
+        Term("load", boolean, (), Access(2, Index())),
+        Term("constant", i32, (), number),
+        Term("minimum", i32, (0, 2)),
+        Term("select", i32, (1, 3, 0)),
+    )
+    buffers = [TensorType(dtype, (1,)) for dtype in (i32, i32, boolean)]
+    return _for_any_machine(Formula((), (), terms, 4, Access(0, Index())), buffers, is_gpu)
 
 
 def written_runs(use: Use, core: Core) -> tuple[Use, int]:

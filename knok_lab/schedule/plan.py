@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from knok_lab.ir.locations import Chain
 from knok_lab.ir.types import TensorType
 from knok_lab.schedule.formulas import Formula
 from knok_lab.schedule.reasons import Reason
+from knok_lab.schedule.threads import GpuTiling
 from knok_lab.schedule.tiles import Tiling
 
 
@@ -19,7 +20,7 @@ class Kernel:
     """All that decides a kernel's code. It names no node or buffer, so equal layers share it."""
 
     formula: Formula
-    tiling: Tiling
+    tiling: Tiling | GpuTiling
     buffers: tuple[TensorType, ...]  # flat. Those that are written come first
 
     @property
@@ -29,6 +30,11 @@ class Kernel:
     @cached_property
     def key(self) -> str:
         return hashlib.sha256(repr(self).encode()).hexdigest()
+
+    def in_one_workgroup(self) -> Kernel:
+        assert isinstance(self.tiling, Tiling)
+        axes = tuple(axis._replace(share=axis.tiles) for axis in self.tiling.axes)
+        return replace(self, tiling=replace(self.tiling, axes=axes))
 
     @property
     def writes_part(self) -> bool:
@@ -231,5 +237,5 @@ class PlannedFunction:
 
     name: str
     plan: Plan
-    features: tuple[str, ...]  # the CPU's
+    features: tuple[str, ...]  # the CPU's, if it is for one
     key: str  # which tells it from any other

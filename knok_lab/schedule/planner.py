@@ -15,7 +15,7 @@ from knok_lab.schedule.chains import find_chains, grid_for
 from knok_lab.schedule.cores import Core
 from knok_lab.schedule.drafts import Draft, DraftLaunch, DraftStep
 from knok_lab.schedule.fusion import Item, fuse
-from knok_lab.schedule.kernels import KernelMaker, Use
+from knok_lab.schedule.kernels import KernelMaker, Use, gpu_use
 from knok_lab.schedule.memory import whole_lines
 from knok_lab.schedule.plan import (
     Branch,
@@ -36,6 +36,7 @@ from knok_lab.schedule.undoing import with_saves
 
 _LONGEST_COMMIT = 5e-3  # estimated seconds
 _MANY_STEPS = 4
+_MOST_INPUTS, _MOST_INPUTS_ON_A_GPU = 20, 15  # IREE's runtime limits a kernel's buffers
 _FOREVER = float("inf")
 _ONE_TILE = Grid((1,), 1)
 
@@ -65,34 +66,27 @@ def _fixed_in_loops(function: Function) -> Iterator[Value]:
 
 
 class _Planner:
-    """What all the bodies of one function share."""
+    """What all the bodies of one function share. Without a `maker`, the plan is for a GPU."""
 
-    def __init__(
-        self,
-        function: Function,
-        core: Core,
-        packs: bool | None,
-        weights: int,
-        chains: bool,
-    ) -> None:
-        self.weights = set(function.parameters[len(function.parameters) - weights :])
-        unchanging = self.weights | set(_fixed_in_loops(function))
-        self.maker, self.chains = KernelMaker(core, packs, unchanging), chains
+    def __init__(self, function: Function, maker: KernelMaker | None, weights: set[Value]) -> None:
+        self.maker, self.weights = maker, weights
         self.draft = Draft()
         self.numbers = {node: number for number, node in enumerate(function.walk(), 1)}
         self.check_numbers = itertools.count(1)
+        parameters = enumerate(function.parameters)
+        self.arguments = [self.draft.new(Buffer(x.type, "argument", n)) for n, x in parameters]
         self._tasks: dict[Function, list[_Task]] = {}
 
     def tasks(self, function: Function) -> list[_Task]:
         if function not in self._tasks:
-            nodes = prepared(function, self.maker.core.dots)
+            maker, results = self.maker, set(function.results)
+            nodes = prepared(function, maker.core.dots if maker else ())
             self.numbers |= {new: self.numbers[old] for new, old in nodes.items()}
-            items = fuse(list(nodes), function.results)
-            chains = (
-                find_chains(items, set(function.results), self.maker.core) if self.chains else []
-            )
+            most_inputs = _MOST_INPUTS if maker else _MOST_INPUTS_ON_A_GPU
+            items = fuse(list(nodes), function.results, most_inputs)
+            chains = find_chains(items, results, maker.core) if maker and maker.chains else []
             by_node = {item.node: chain for chain in chains for item in chain}
-            items = with_siblings_merged(items, set(function.results), by_node)
+            items = with_siblings_merged(items, results, by_node, most_inputs)
             groups = (by_node.get(item.node, [item]) for item in items)
             ends = zip(items, groups, strict=True)
             self._tasks[function] = [self._task(group) for item, group in ends if item is group[-1]]
@@ -103,6 +97,8 @@ class _Planner:
         node, reads = items[-1].node, tuple(value for item in items for value in item.reads)
         kernels = [fused for item in items for fused in item.kernels]
         results = items[-1].results
+        if self.maker is None:
+            return _Task(node, tuple(map(gpu_use, kernels)), reads, results)
         if len(items) > 1 and (grid := grid_for(kernels, self.maker.core)):
             before, tiled = self.maker.chained(kernels, grid)
             return _Task(node, tuple(before), reads, results, tuple(tiled), grid)
@@ -178,6 +174,11 @@ class _Body:
             self.writable.discard(destination)
         elif buffer != destination and self.draft.buffers[buffer].type.size:
             self.steps.append(Copy(buffer, destination))
+
+    def as_result(self, buffer: int, place: int) -> int:
+        result = self.draft.new(Buffer(self.function.results[place].type, "result", place))
+        self.deliver(buffer, result)
+        return result
 
     def _is_new(self, buffer: int) -> bool:
         return buffer >= self.first_new_buffer
@@ -328,10 +329,10 @@ def make_plan(
     chains: bool = True,
 ) -> Plan:
     """The last `weights` parameters never change. `packs` overrules the cost model on packing."""
-    planner = _Planner(function, core, packs, weights, chains)
-    draft, tasks = planner.draft, planner.tasks(function)
-    parameters = enumerate(function.parameters)
-    arguments = [draft.new(Buffer(value.type, "argument", place)) for place, value in parameters]
+    frozen = set(function.parameters[len(function.parameters) - weights :])
+    maker = KernelMaker(core, packs, chains, frozen | set(_fixed_in_loops(function)))
+    planner = _Planner(function, maker, frozen)
+    draft, tasks, arguments = planner.draft, planner.tasks(function), planner.arguments
 
     # An argument is overwritten whole only in the last moments of a call, when nothing can fail.
     commit_at, seconds = len(tasks), 0.0
@@ -349,8 +350,15 @@ def make_plan(
     if function.writes and commit_at == len(tasks):
         body.steps.append(Commit())
     returned = len(results) - len(function.writes)
-    for place, value in enumerate(function.results):
+    for place in range(len(results)):
         if place < returned or results[place] != arguments[function.writes[place - returned]]:
-            body.deliver(results[place], new := draft.new(Buffer(value.type, "result", place)))
-            results[place] = new
+            results[place] = body.as_result(results[place], place)
     return draft.finish(with_saves(draft, body.steps, core), results, function.writes)
+
+
+def make_gpu_plan(function: Function) -> Plan:
+    """It changes no argument. The new value of a written one is a result like any other."""
+    planner = _Planner(function, None, set())
+    body = _Body(planner, function, planner.arguments, set(), {}, ())
+    results = [body.as_result(buffer, place) for place, buffer in enumerate(body.run())]
+    return planner.draft.finish(body.steps, results, ())

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from knok_lab.schedule.formulas import REDUCTIONS, Access, starting_value
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.plan import Kernel
+from knok_lab.schedule.threads import GpuTiling
+from knok_lab.schedule.tiles import Tiling
 
 _LOOP_NAMES = "ijklmnpqrs"
 _LONGEST_EXPRESSION = 48  # characters. A longer one gets a line of its own
@@ -40,6 +42,20 @@ class _Expression(NamedTuple):
 
     def bracketed(self, least_binding: int) -> str:
         return self.text if self.binding >= least_binding else f"({self.text})"
+
+
+def _remark(tiling: Tiling | GpuTiling, loop: Loop) -> str:
+    """How the loop is really run."""
+    if isinstance(tiling, GpuTiling):
+        share = next((share for share in tiling.shares if loop in share.loops), None)
+        if share and share.is_team:
+            return f"shared by {share.threads} threads" if share.threads > 1 else ""
+        each = share.each if share and loop == share.loops[-1] else 1
+        return f"{each} for each thread" if share else ""
+    tile = tiling.tile(tiling.row if loop in tiling.row_parts[-1:] else loop)
+    if loop == tiling.lane and tiling.lanes > 1:
+        return f"{min(max(tile, tiling.lanes), loop.length)} at a time, in vectors"
+    return f"{min(tile, loop.length)} at a time" if tile > 1 else ""
 
 
 class _Printer:
@@ -80,11 +96,7 @@ class _Printer:
         self.lines.append(Line("    " * self.depth + text, terms))
 
     def _open(self, loop: Loop) -> None:
-        tiling = self.tiling
-        tile = tiling.tile(tiling.row if loop in tiling.row_parts[-1:] else loop)
-        remark = f"  # {min(tile, loop.length)} at a time" if tile > 1 else ""
-        if loop == tiling.lane and tiling.lanes > 1:
-            remark = f"  # {min(max(tile, tiling.lanes), loop.length)} at a time, in vectors"
+        remark = f"  # {text}" if (text := _remark(self.tiling, loop)) else ""
         steps = "stop" if loop == self.formula.stopped_loop else loop.length
         self._add(f"for {self.loop_names[loop]} in range({steps}):{remark}")
         self.depth += 1

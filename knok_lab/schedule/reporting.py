@@ -3,14 +3,21 @@
 import math
 
 from knok_lab.ir.locations import Location
+from knok_lab.schedule.formulas import Formula
+from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.plan import Branch, Kernel, Launch, Plan, Tiles, symbol_of, walk
 from knok_lab.schedule.report import Dispatch, Loops, Report, StoredTensor
+from knok_lab.schedule.threads import GpuTiling
+from knok_lab.schedule.tiles import Tiling
 
 _STRATEGIES = {
     "elements": "vectors of elements",
     "transposed": "squares, turned in registers",
     "blocks": "register blocks",
     "rows": "passes over each row",
+    "threads": "a thread for each result",
+    "product": "register blocks, from strips in shared memory",
+    "scatter": "each thread updates its own rows",
 }
 
 
@@ -27,9 +34,10 @@ def _moved_bytes(kernel: Kernel) -> int:
     )
 
 
-def _loops(kernel: Kernel) -> Loops:
-    formula, tiling = kernel.formula, kernel.tiling
-    loops = list(dict.fromkeys(formula.loops + formula.reduced))
+Sizes = dict[Loop, int]
+
+
+def _cpu_tiles(tiling: Tiling) -> dict[str, Sizes]:
     # A tile whose rows count through several loops is shown along the last of them.
     axes = [
         axis._replace(loop=tiling.row_parts[-1])
@@ -40,16 +48,37 @@ def _loops(kernel: Kernel) -> Loops:
     shares = {axis.loop: min(axis.loop.length, axis.share * axis.tile) for axis in axes}
     vectors = {tiling.lane: min(tiling.lanes, tiling.lane.length)} if tiling.lane else {}
     vectors |= {axis.loop: min(axis.tile, axis.loop.length) for axis in axes if axis.tile > 1}
+    return {"workgroup": shares, "vector": vectors}
+
+
+def _gpu_tiles(tiling: GpuTiling) -> dict[str, Sizes]:
+    """Steps that count through several loops fill the inner ones first."""
+    tiles: dict[str, Sizes] = {"workgroup": {}, "thread": {}}
+    for share in (share for share in tiling.shares if not share.is_team):
+        for level, steps in (("workgroup", share.threads * share.each), ("thread", share.each)):
+            for loop in reversed(share.loops):
+                tiles[level][loop] = min(steps, loop.length)
+                steps = -(-steps // loop.length)
+    return tiles
+
+
+def _loops(formula: Formula, tiling: Tiling | GpuTiling) -> Loops:
+    loops = list(dict.fromkeys(formula.loops + formula.reduced))
+    strategy, threads = _STRATEGIES[tiling.strategy], []
+    if isinstance(tiling, GpuTiling):
+        tiles, threads = _gpu_tiles(tiling), [x.threads for x in tiling.shares if x.threads > 1]
+        if tiling.team and tiling.team.threads > 1:
+            strategy = f"a team of {tiling.team.threads} threads for each reduction"
+    else:
+        tiles = _cpu_tiles(tiling)
     return Loops(
-        _STRATEGIES[tiling.strategy],
+        strategy,
+        threads,
         lengths=[loop.length for loop in loops],
         summed=[place for place, loop in enumerate(loops) if loop in formula.reduced],
-        tiles={
-            "workgroup": [shares.get(loop, 0) for loop in loops],
-            "vector": [vectors.get(loop, 0) for loop in loops],
-        },
+        tiles={level: [sizes.get(loop, 0) for loop in loops] for level, sizes in tiles.items()},
         shape=[loop.length for loop in formula.loops],
-        tile=[shares.get(loop, loop.length) for loop in formula.loops],
+        tile=[tiles["workgroup"].get(loop, loop.length) for loop in formula.loops],
     )
 
 
@@ -99,7 +128,9 @@ def report_on(plan: Plan) -> Report:
         _dispatches(plan),
         _tensors(plan),
         launches=[(symbol_of(x.kernel), n) for n, (x, _) in enumerate(plan.launches, 1)],
-        kernels={symbol_of(n): (_loops(kernel), None) for n, kernel in enumerate(plan.kernels)},
+        kernels={
+            symbol_of(n): (_loops(x.formula, x.tiling), None) for n, x in enumerate(plan.kernels)
+        },
         temporary_bytes=schedule.arena_bytes,
         result_bytes=schedule.reserved_bytes - schedule.arena_bytes,
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from knok_lab.ir.nodes import Node, Value
 from knok_lab.schedule.formulas import Formula, Term
-from knok_lab.schedule.fusion import MOST_INPUTS, MOST_TERMS, Item
+from knok_lab.schedule.fusion import MOST_TERMS, Item
 from knok_lab.schedule.groups import Fused
 from knok_lab.schedule.tiles import is_scattered
 
@@ -65,7 +65,9 @@ def _row_length(formula: Formula) -> int:
     return min(_LONG_ROW, formula.with_merged_loops().loops[-1].length)
 
 
-def _merged_if_better(first: Fused, second: Fused, is_result: bool) -> Fused | None:
+def _merged_if_better(
+    first: Fused, second: Fused, is_result: bool, most_buffers: int
+) -> Fused | None:
     if first.target.type.shape != second.target.type.shape or not second.formula.loops:
         return None
     # A result may be written in place, which a reduction's overlapping tiles would prevent.
@@ -76,7 +78,7 @@ def _merged_if_better(first: Fused, second: Fused, is_result: bool) -> Fused | N
         if second.inputs[access.buffer - 1] in first.targets and not is_own_element:
             return None
     both = _merged(first, second)
-    if len(both.formula.terms) > MOST_TERMS or len(both.inputs + both.targets) > MOST_INPUTS:
+    if len(both.formula.terms) > MOST_TERMS or len(both.inputs + both.targets) > most_buffers:
         return None
     # The merged loops must not have shorter rows than either had.
     longest = max(_row_length(first.formula), _row_length(second.formula))
@@ -93,7 +95,7 @@ def _storing_only(fused: Fused, needed: Container[Value]) -> Fused:
 
 
 def with_siblings_merged(
-    items: Sequence[Item], results: set[Value], chained: Container[Node]
+    items: Sequence[Item], results: set[Value], chained: Container[Node], most_buffers: int
 ) -> list[Item]:
     """An elementwise kernel joins the last that touched a tensor of its shape that it reads."""
     merged: list[Item] = []
@@ -111,7 +113,7 @@ def with_siblings_merged(
             is_ready = all(made_by.get(value, -1) <= last for value in item.reads)
             if last >= 0 and is_ready and can_merge(merged[last]):
                 (first,), (second,) = merged[last].kernels, item.kernels
-                both = _merged_if_better(first, second, second.target in results)
+                both = _merged_if_better(first, second, second.target in results, most_buffers)
         if both:
             place, merged[last] = last, replace(merged[last], kernels=(both,))
         else:

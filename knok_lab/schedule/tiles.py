@@ -61,9 +61,6 @@ class Tiling:
     def tile(self, loop: Loop | None) -> int:
         return next((axis.tile for axis in self.axes if axis.loop == loop), 1)
 
-    def in_one_workgroup(self) -> Tiling:
-        return replace(self, axes=tuple(axis._replace(share=axis.tiles) for axis in self.axes))
-
     @property
     def overlaps(self) -> bool:
         """Whether a last tile moves back to end with its loop, and so repeats some elements."""
@@ -128,9 +125,8 @@ def _widened(lanes: int, cost: int, lane: Loop) -> int:
 
 def element_tiling(formula: Formula, lanes: int) -> Tiling:
     lane, store = formula.loops[-1] if formula.loops else None, formula.store
-    # Two updates in a scatter may be to one row, and the later must see the earlier.
     row_loops = frozenset() if store.row is None else formula.dependence[store.row]
-    is_ordered = store.row is not None and not formula.store.position.loops >= set(formula.loops)
+    is_ordered = formula.updates_may_meet
     if lane is None or lane in row_loops or (is_ordered and not store.position.step(lane)):
         lane, lanes = None, 1
     seconds = estimate_seconds(formula, lane, lanes)

@@ -25,6 +25,7 @@ _LONGEST_ROW = 4 * LONGEST_PLAIN_SUM  # even the narrowest vectors have four lan
 _LONGEST_RUNNING_TOTAL = 2**23  # nothing can interrupt one
 _LARGE_MATRIX_BYTES, _WIDE_ROW = 2**22, 512
 _ROWS_FOR_A_VECTOR, _ROWS_IN_A_PART = 16, 512
+_TERMS_FOR_A_WORKGROUP, _FEW_RESULTS = 256, 2**17
 _FEWEST_ROWS = 2
 _PRODUCTS = "matmul", "conv"
 _COMBINERS = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
@@ -91,7 +92,7 @@ def _in_blocks(x: Tensor, axis: int, longest: int) -> tuple[Tensor, Tensor]:
 
 
 def split_all_but_rows(x: Tensor) -> Tensor | None:
-    """On the CPU a row is added up in the lanes of vectors, which splits it well enough."""
+    """A row is shared among the lanes of vectors, or a GPU's threads, which splits it enough."""
     if x.op in _COMBINERS and x.attributes["axes"] == (x.ndim,) and x.size >= _FEWEST_ROWS:
         row = x.operands[0]
         if row.shape[-1] <= _LONGEST_ROW and not _is_transposed(row):
@@ -165,35 +166,44 @@ def check_extremes_only(x: Tensor) -> Tensor | None:
     return minimum(maximum(indices, next(ends)), next(ends))
 
 
-def split_long_products(x: Tensor) -> Tensor | None:
-    is_long = x.op == "matmul" and x.operands[0].shape[-1] > LONGEST_PLAIN_PRODUCT
-    return _in_parts(x, LONGEST_PLAIN_PRODUCT // 2) if is_long else None
+def split_products(x: Tensor) -> Tensor | None:
+    """A GPU has threads to spare for the parts of a deep product whose result is small."""
+    if x.op != "matmul":
+        return None
+    is_deep = x.operands[0].shape[-1] >= 4 * _TERMS_FOR_A_WORKGROUP
+    is_small = x.size < _FEW_RESULTS and min(x.shape[-2:]) > 1
+    return _in_parts(x, _TERMS_FOR_A_WORKGROUP if is_deep and is_small else None)
 
 
 def split_products_for_caches(x: Tensor) -> Tensor | None:
-    in_short_parts = _split_deep_product(x)
-    return split_long_products(x) if in_short_parts is None else in_short_parts
+    return _in_parts(x, _part_for_caches(x)) if x.op == "matmul" else None
 
 
-def _split_deep_product(x: Tensor) -> Tensor | None:
+def _part_for_caches(x: Tensor) -> int | None:
     """A CPU reads a large matrix fastest a few whole rows at a time, adding up the parts later.
 
     That pays if the result is small, as for a vector times a matrix. Weights are packed instead.
     """
-    if x.op != "matmul" or (right := x.operands[1]).op in ("captured", "transpose", "broadcast"):
+    if (right := x.operands[1]).op in ("captured", "transpose", "broadcast"):
         return None
     (rows, columns), depth = x.shape[-2:], right.shape[-2]
     if depth * columns * x.dtype.itemsize < _LARGE_MATRIX_BYTES:
         return None
     if rows == 1 and columns >= _WIDE_ROW:
-        return _in_parts(x, _ROWS_FOR_A_VECTOR) if depth >= 4 * _ROWS_FOR_A_VECTOR else None
+        return _ROWS_FOR_A_VECTOR if depth >= 4 * _ROWS_FOR_A_VECTOR else None
     is_small = max(rows, columns) <= _ROWS_IN_A_PART // 2
-    return _in_parts(x, _ROWS_IN_A_PART) if is_small and depth >= 4 * _ROWS_IN_A_PART else None
+    return _ROWS_IN_A_PART if is_small and depth >= 4 * _ROWS_IN_A_PART else None
 
 
-def _in_parts(x: Tensor, longest: int) -> Tensor:
-    """A product, as the sum of products of at most this many terms."""
+def _in_parts(x: Tensor, longest: int | None) -> Tensor | None:
+    """A product, as the sum of products of at most this many terms.
+
+    Without a length, it is split only if it would otherwise lose digits.
+    """
     left, right = x.operands
+    if longest is None and left.shape[-1] <= LONGEST_PLAIN_PRODUCT:
+        return None
+    longest = longest or LONGEST_PLAIN_PRODUCT // 2
     left_blocks, left_rest = _in_blocks(left, x.ndim - 1, longest)
     right_blocks, right_rest = _in_blocks(right, x.ndim - 2, longest)
     parts = bind("matmul", moveaxis(left_blocks, -2, -3), right_blocks)
@@ -246,7 +256,7 @@ RULES: tuple[Rule, ...] = (
     split_long_reductions,
     split_long_cumsums,
     check_extremes_only,
-    split_long_products,
+    split_products,
     multiply_out_powers,
 )
 
@@ -255,12 +265,13 @@ def legalize(function: Function, *, has_f64: bool, is_cpu: bool) -> tuple[Functi
     if function.mlir:
         return function, {}
     swap: dict[Rule, Rule] = {
-        split_long_reductions: split_all_but_rows,
         split_long_cumsums: widen_long_cumsums,
-        split_long_products: split_products_for_caches,
+        split_products: split_products_for_caches,
         widen_narrow_types: widen_all_but_stores,
     }
     rules = [swap.get(rule, rule) if is_cpu else rule for rule in RULES]
+    if has_f64:  # which IREE needs for a long row, if it is to form the kernels after all
+        rules[rules.index(split_long_reductions)] = split_all_but_rows
     if is_cpu and has_f64:
         rules.append(widen_crowded_rows)
     rules.append(widen_running_sums if has_f64 else tabulate_ranges)

@@ -81,24 +81,26 @@ _TEXTS = {
 }
 
 # Where knok-lab makes the plan, these stand in for the texts above.
-_NOT_RUN = " A CPU call skips this: knok-lab plans its kernels."
-_ONLY_IREES = " Only IREE's own runtime executes this host code, as in an export."
+_NOT_RUN = " A call skips this: knok-lab plans its kernels."
 _PLANNED_TEXTS = {
     **{name: _TEXTS[name][1] + _NOT_RUN for name in STAGES[1 : position(DISPATCHED)]},
     DISPATCHED: (
-        "knok-lab's plan fuses ops into kernels, and writes their vector loops. Values inside a "
-        "kernel stay in registers, while those that pass between two are written to memory."
-        + _ONLY_IREES
+        "knok-lab's plan fuses ops into kernels, and writes their loops. Values inside a kernel "
+        "stay in registers, while those that pass between two are written to memory."
     ),
-    "flow": "Kernels that are equal appear once. The function lists their launches." + _ONLY_IREES,
-    "stream": _TEXTS["stream"][1] + _ONLY_IREES,
+    "flow": "Kernels that are equal appear once. The function lists their launches.",
     CONFIGURED: "IREE would choose tile sizes here, but these kernels have their loops already.",
+}
+_ONLY_IREES = " Only IREE's own runtime executes this host code, as in an export."
+_NATIVE_TEXTS = {
+    **{
+        name: _PLANNED_TEXTS.get(name, _TEXTS[name][1]) + _ONLY_IREES
+        for name in (DISPATCHED, "flow", "stream", "hal", "vm")
+    },
     GENERATED: (
         "Each kernel is lowered to the LLVM dialect, and functions such as tanh become "
         "polynomials. LLVM makes the machine code that a call runs from this."
     ),
-    "hal": _TEXTS["hal"][1] + _ONLY_IREES,
-    "vm": _TEXTS["vm"][1] + _ONLY_IREES,
 }
 
 OWN_STEPS = 2  # the first ones, which imported MLIR does not go through
@@ -106,6 +108,7 @@ TIMELINE = [
     {"name": name, "label": _TEXTS[name][0], "about": _TEXTS[name][1]}
     for name in ("ir", "rewrites", *STAGES, "assembly")
 ]
-PLANNED_TIMELINE = [
-    step | {"about": _PLANNED_TEXTS.get(step["name"], step["about"])} for step in TIMELINE
+PLANNED_TIMELINE = [x | {"about": _PLANNED_TEXTS.get(x["name"], x["about"])} for x in TIMELINE]
+NATIVE_TIMELINE = [
+    x | {"about": _NATIVE_TEXTS.get(x["name"], x["about"])} for x in PLANNED_TIMELINE
 ]

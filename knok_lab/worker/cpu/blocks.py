@@ -6,16 +6,17 @@ from iree.compiler.dialects import arith, scf
 
 from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.memory import CACHE_LINE
-from knok_lab.worker.cpu import memory
-from knok_lab.worker.cpu.emitter import Emitter, Point, Position
+from knok_lab.worker.cpu.emitter import CpuEmitter
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit import memory
 from knok_lab.worker.emit.scalars import Scalar
+from knok_lab.worker.emit.terms import Point, Position
 
 _MOST_UNROLLED_STEPS = 3
 _LONGEST_UNROLLED_EPILOGUE = 8  # instructions
 
 
-def _across(emitter: Emitter, first: Point, vectors: int) -> list[Point]:
+def _across(emitter: CpuEmitter, first: Point, vectors: int) -> list[Point]:
     """The last few vectors of one row of a block. The very last moves back to end with the row."""
     width, lanes = emitter.tiling.tile(emitter.lane), emitter.lanes
     last = max(0, width - lanes)
@@ -23,7 +24,7 @@ def _across(emitter: Emitter, first: Point, vectors: int) -> list[Point]:
     return [first.moved(emitter.lane, min(column, last)) for column in columns]
 
 
-def _fetch_ahead(emitter: Emitter, points: list[Point]) -> None:
+def _fetch_ahead(emitter: CpuEmitter, points: list[Point]) -> None:
     """Ask once for each cache line that these points will read some steps from now."""
     formula = emitter.formula
     for number, steps in emitter.tiling.fetched_ahead:
@@ -38,7 +39,7 @@ def _fetch_ahead(emitter: Emitter, points: list[Point]) -> None:
             memory.prefetch(emitter.buffers[access.buffer], emitter.address(ahead, point))
 
 
-def _reduce(emitter: Emitter, points: list[Point]) -> list[Scalar]:
+def _reduce(emitter: CpuEmitter, points: list[Point]) -> list[Scalar]:
     (reduction,) = emitter.formula.reductions
     is_running = emitter.formula.terms[reduction].op == "cumsum"
 
@@ -60,13 +61,13 @@ def _reduce(emitter: Emitter, points: list[Point]) -> list[Scalar]:
     return nest(emitter.formula.reduced, points, [emitter.neutral(reduction)] * len(points))
 
 
-def _finish(emitter: Emitter, points: list[Point], totals: list[Scalar]) -> None:
+def _finish(emitter: CpuEmitter, points: list[Point], totals: list[Scalar]) -> None:
     for point, total in zip(points, totals, strict=True):
         emitter.bind(emitter.formula.reductions[0], point, total)
         emitter.store(point)
 
 
-def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], held: Any) -> None:
+def _finish_in_a_loop(emitter: CpuEmitter, corner: Point, totals: list[Scalar], held: Any) -> None:
     """Row by row, since a long epilogue would be slow to compile for the whole block."""
     row, lanes, dtype = emitter.tiling.row, emitter.lanes, totals[0].dtype
     assert row is not None
@@ -85,7 +86,7 @@ def _finish_in_a_loop(emitter: Emitter, corner: Point, totals: list[Scalar], hel
     emitter.repeat(range(rows), [], finish_row)
 
 
-def write_blocks(emitter: Emitter) -> None:
+def write_blocks(emitter: CpuEmitter) -> None:
     formula, tiling = emitter.formula, emitter.tiling
     reduction, rows = formula.terms[formula.reductions[0]], tiling.tile(tiling.row)
     all_vectors, held = -(-tiling.tile(tiling.lane) // tiling.lanes), None

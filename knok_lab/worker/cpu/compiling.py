@@ -59,7 +59,7 @@ def _llvm_ir(kernel: Kernel, flags: Sequence[str]) -> str:
     module = ir.Module.parse(setting.empty_module)
     whole, *terms = (ir.Location.file("node", n, 0) for n in range(len(kernel.formula.terms) + 1))
     with whole:
-        add_kernel(module, symbol_of(0), kernel, setting.processor.features, terms)
+        add_kernel(module, symbol_of(0), kernel, terms, setting.processor.features)
     module.operation.verify()
     lowered = ir.Module.parse(run_phases(setting.session, module, "stream", "executable-targets"))
     (inner,) = (op for op in within(lowered.operation) if op.name == "builtin.module")

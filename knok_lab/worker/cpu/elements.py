@@ -1,13 +1,14 @@
 """Kernels without a reduction."""
 
 from knok_lab.schedule.tiles import is_scattered
-from knok_lab.worker.cpu import memory
-from knok_lab.worker.cpu.emitter import Emitter, Point
+from knok_lab.worker.cpu.emitter import CpuEmitter
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit import memory
 from knok_lab.worker.emit.scalars import Scalar
+from knok_lab.worker.emit.terms import Point
 
 
-def write_elements(emitter: Emitter) -> None:
+def write_elements(emitter: CpuEmitter) -> None:
     each_tile(emitter, emitter.tiling.axes, emitter.store)
 
 
@@ -25,7 +26,7 @@ def _turned(square: list[Scalar]) -> list[Scalar]:
     return square
 
 
-def write_transposed(emitter: Emitter) -> None:
+def write_transposed(emitter: CpuEmitter) -> None:
     formula, side = emitter.formula, emitter.lanes
 
     def write_square(corner: Point) -> None:

@@ -1,52 +1,24 @@
-"""Turns a formula's terms into scalar and vector ops. One loop runs along the vectors' lanes."""
+"""What a CPU's kernels add to `emit/terms.py`: loops that end early, and faster instructions."""
 
-import contextlib
 import operator
-from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
-from iree.compiler import ir
-from iree.compiler.dialects import arith, scf
+from iree.compiler.dialects import arith
 
-from knok_lab.ir.types import DType, boolean, f32, i32, i64, u16
+from knok_lab.ir.types import boolean, f32, i32
 from knok_lab.schedule.dots import DOTS
-from knok_lab.schedule.formulas import REDUCTIONS, Access, Term, starting_value
-from knok_lab.schedule.indices import Index, Loop
+from knok_lab.schedule.formulas import Access, Term
+from knok_lab.schedule.indices import Loop
 from knok_lab.schedule.plan import Kernel
-from knok_lab.worker.cpu import memory
+from knok_lab.schedule.tiles import Tiling
 from knok_lab.worker.cpu.dots import add_dot
 from knok_lab.worker.cpu.functions import cpu_rules, exp_of_nonpositive
-from knok_lab.worker.emit.scalars import Scalar, fma, literal, rounded_product, select
-
-# Where a loop stands: an index value or None, and a constant to add to it.
-Position = tuple[Any, int]
-START: Position = None, 0
+from knok_lab.worker.emit.scalars import Scalar, literal, select
+from knok_lab.worker.emit.terms import Emitter, Point, Position
 
 
-@dataclass(frozen=True)
-class Point:
-    """Where one vector lies. Its first `count` lanes are within the lane loop."""
-
-    positions: Mapping[Loop, Position]
-    count: int = 1
-    tile: Any = None  # the number of the lane loop's tile, if there are several
-
-    def at(self, loop: Loop, position: Position) -> Point:
-        return replace(self, positions={**self.positions, loop: position})
-
-    def moved(self, loop: Loop | None, by: int) -> Point:
-        if loop is None:
-            return self
-        value, offset = self.positions[loop]
-        return self.at(loop, (value, offset + by))
-
-
-class Emitter:
-    """`buffers` are the kernel's memrefs, and `locations` those of its terms."""
-
+class CpuEmitter(Emitter):
     def __init__(
         self,
         kernel: Kernel,
@@ -54,13 +26,11 @@ class Emitter:
         locations: Sequence[Any],
         features: Collection[str],
     ) -> None:
-        self.formula, self.tiling = kernel.formula, kernel.tiling
-        self.lane, self.lanes = kernel.tiling.lane, kernel.tiling.lanes
-        self.buffers, self.locations = buffers, locations
+        super().__init__(kernel.formula, buffers, locations, cpu_rules())
+        assert isinstance(kernel.tiling, Tiling)
+        self.tiling, self._features = kernel.tiling, features
+        self.lane, self.lanes = self.tiling.lane, self.tiling.lanes
         self._has_fma = "fma" in features or "sse2" not in features
-        self._features, self._rules = features, cpu_rules()
-        self._adds = any(t.op in ("add", "subtract", "sum", "cumsum") for t in self.formula.terms)
-        self._known: ChainMap[Any, Any] = ChainMap()
         self._stop = self._needed_steps()
 
     def _needed_steps(self) -> Any:
@@ -75,85 +45,19 @@ class Emitter:
         return self.repeat(range(rows.length), [literal(1, i32)], step)[0].index
 
     def stop_of(self, loop: Loop | None, end: Any, tile: int = 1) -> Any:
-        """`end`, which counts tiles of the loop, or less if the loop may end early."""
         if loop is None or loop != self.formula.stopped_loop:
             return end
         tiles = arith.divui(arith.addi(self._stop, self.number(tile - 1)), self.number(tile))
         return arith.minui(end, tiles)
 
-    @contextlib.contextmanager
-    def inside(self, block: Any) -> Iterator[None]:
-        """What is made in a block is not known after it."""
-        self._known = self._known.new_child()
-        with ir.InsertionPoint(block):
-            yield
-        self._known = self._known.parents
-
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._known:
-            self._known[key] = make()
-        return self._known[key]
-
-    def number(self, value: int) -> Any:
-        return self._once(("number", value), lambda: arith.constant(ir.IndexType.get(), value))
-
-    def repeat(
-        self,
-        span: range,
-        carried: list[Scalar],
-        body: Callable[[Position, list[Scalar]], list[Scalar]],
-        most_unrolled: int = 1,
-        loop: Loop | None = None,
-    ) -> list[Scalar]:
-        """A loop whose `body` gives the next values of what is `carried`. `span` is of `loop`."""
-        if len(span) <= most_unrolled:
-            for place in span:
-                carried = body((None, place), carried)
-            return carried
-
-        def typed(values: Any) -> list[Scalar]:
-            return [Scalar(new, old.dtype) for new, old in zip(values, carried, strict=True)]
-
-        start, stop, step = map(self.number, (span.start, span.stop, span.step))
-        op = scf.ForOp(start, self.stop_of(loop, stop), step, [x.value for x in carried])
-        with self.inside(op.body):
-            results = body((op.induction_variable, 0), typed(op.inner_iter_args))
-            scf.yield_([x.value for x in results])
-        return typed(op.results)
-
-    def _sum(self, parts: tuple[tuple[Any, int], ...], offset: int = 0) -> Any:
-        """`offset` plus each index value times its factor."""
-
-        def make() -> Any:
-            if not parts:
-                return self.number(offset)
-            if offset:
-                return arith.addi(self._sum(parts), self.number(offset))
-            value, factor = parts[-1]
-            last = value if factor == 1 else arith.muli(value, self.number(factor))
-            return arith.addi(self._sum(parts[:-1]), last) if parts[1:] else last
-
-        return self._once((parts, offset), make)
-
-    def position(self, index: Index, point: Point, *more: tuple[Any, int]) -> Any:
-        """That of the first lane."""
-        places = [(point.positions[loop], step) for loop, step in index.steps]
-        moving = [(value, step) for (value, _), step in places if value is not None]
-        offset = index.offset + sum(constant * step for (_, constant), step in places)
-        return self._sum((*moving, *more), offset)
-
-    def address(self, access: Access, point: Point, lane: int = 0) -> Any:
-        index, more = access.position.shifted(lane * access.position.step(self.lane)), []
-        if access.row is not None:
-            row = self.value(access.row, point)
-            key = "row", row.value, lane if row.lanes > 1 else 0
-            more.append((self._once(key, lambda: row.lane(lane).index), access.row_stride))
+    def address(self, access: Access, point: Point, lane: int = 0, *more: tuple[Any, int]) -> Any:
         if access.panels and self.lane:
             (width, distance), tile = access.panels, self.tiling.tile(self.lane)
             panel, column = divmod(point.positions[self.lane][1], width)
-            index, point = index.shifted(panel * distance), point.at(self.lane, (None, column))
-            more += [] if point.tile is None else [(point.tile, tile // width * distance)]
-        return self.position(index, point, *more)
+            access = access._replace(position=access.position.shifted(panel * distance))
+            point = point.at(self.lane, (None, column))
+            more += () if point.tile is None else ((point.tile, tile // width * distance),)
+        return super().address(access, point, lane, *more)
 
     def in_row(self, corner: Point, row: Position) -> Point:
         """The point some rows into a tile. `row` counts from the tile's first."""
@@ -163,146 +67,29 @@ class Emitter:
             (value, 1) for value, _ in (corner.positions[loop], row) if value is not None
         )
         if not self.tiling.row_parts:
-            return corner.at(loop, (self._sum(moving) if moving else None, row[1]))
-        rest = self._sum(moving, row[1])
-        for part in reversed(self.tiling.row_parts):
-            corner = corner.at(part, (arith.remui(rest, self.number(part.length)), 0))
-            rest = arith.divui(rest, self.number(part.length))
-        return corner
-
-    def _follows_data(self, access: Access) -> bool:
-        return access.row is not None and self.lane in self.formula.dependence[access.row]
-
-    def _load(self, access: Access, dtype: DType, point: Point) -> Scalar:
-        buffer, step = self.buffers[access.buffer], access.position.step(self.lane)
-        guard = None if access.guard is None else self.value(access.guard, point)
-        is_masked = guard is not None and guard.lanes > 1
-        count = point.count if step or is_masked or self._follows_data(access) else 1
-        is_apart = abs(step) > memory.LONGEST_SKIP or (is_masked and step != 1)
-        if count > 1 and (self._follows_data(access) or is_apart):
-            positions = [self.address(access, point, lane) for lane in range(count)]
-            return memory.load_each(buffer, dtype, positions, self.lanes, guard)
-        start = self.address(access, point, count - 1 if step < 0 else 0)
-        return memory.load_spaced(buffer, dtype, start, step or 1, count, self.lanes, guard)
-
-    def store(self, point: Point) -> None:
-        """Write the formula's results. All are computed first: one may replace another's input."""
-        access, numbers = self.formula.store, self.formula.results
-        results = [self.value(number, point) for number in numbers]
-        step = access.position.step(self.lane)
-        count = point.count if step else 1
-        positions = [self.address(access, point, k) for k in range(1 if step == 1 else count)]
-        for number, result, buffer in zip(numbers, results, self.buffers, strict=False):
-            with self.locations[number]:
-                if step == 1:
-                    memory.store_run(result, buffer, positions[0], count)
-                else:
-                    memory.store_each(result, buffer, positions)
-
-    def _key(self, number: int, point: Point) -> Any:
-        loops = self.formula.dependence[number]
-        count = point.count if self.lane in loops else 1
-        return number, count, *(point.positions[loop] for loop in sorted(loops))
-
-    def bind(self, number: int, point: Point, value: Scalar) -> None:
-        """Say what a term's value is, as one must for a reduction."""
-        self._known[self._key(number, point)] = value
-
-    def value(self, number: int, point: Point) -> Scalar:
-        key = self._key(number, point)
-        if key not in self._known:
-            term, operands = self.formula.terms[number], []
-            for operand in term.operands:
-                operands.append(self.value(operand, point))
-            with self.locations[number]:
-                self._known[key] = self._make(term, operands, point)
-        value: Scalar = self._known[key]
-        return value
-
-    def hoist(self, numbers: Sequence[int], point: Point) -> None:
-        """Compute now the parts of these terms that the loops to come do not change."""
-        fixed = set(point.positions) - {self.lane}
-        ready: set[int] = set()
-        for number in self.formula.behind(numbers):
-            term = self.formula.terms[number]
-            if not self.formula.dependence[number] <= fixed:
-                continue
-            if self._key(number, point) in self._known or (
-                term.op not in REDUCTIONS and ready.issuperset(term.operands)
-            ):
-                self.value(number, point)
-                ready.add(number)
+            return corner.at(loop, (self.weighted_sum(moving) if moving else None, row[1]))
+        return self.at_step(corner, self.tiling.row_parts, self.weighted_sum(moving, row[1]))
 
     def _make(self, term: Term, operands: list[Scalar], point: Point) -> Scalar:
-        dtype = term.dtype
-        if term.op == "load":
-            return self._load(term.detail, dtype, point)
-        if term.op == "constant" and dtype.is_half:
-            return literal(np.array(term.detail, dtype.dtype).view(np.uint16), u16)
-        if term.op == "constant":
-            return literal(term.detail, dtype)
-        if term.op == "position":
-            return self._positions(term.detail, point)
-        if term.op == "convert":
-            (x,), source = operands, self.formula.terms[term.operands[0]].dtype
-            x = x.cast(arith.bitcast, source) if source.is_half else x
-            result = self._rules["convert"](x, dtype)
-            return result.cast(arith.bitcast, u16) if dtype.is_half else result
-        if term.op == "exp" and dtype is f32 and self.formula.is_below_maximum(term.operands[0]):
+        is_exp = term.op == "exp" and term.dtype is f32
+        if is_exp and self.formula.is_below_maximum(term.operands[0]):
             return exp_of_nonpositive(*operands)
-        # Fused into one instruction, a * a - b * b would not be 0 when a equals b.
-        if term.op == "multiply" and dtype.kind == "float" and self._adds and self._has_fma:
-            return rounded_product(*operands)
-        return self._rules[term.op](*operands)
-
-    def _positions(self, index: Index, point: Point) -> Scalar:
-        first = Scalar(
-            arith.index_cast(ir.IntegerType.get_signless(64), self.position(index, point)), i64
-        )
-        if not (step := index.step(self.lane)) or self.lanes == 1:
-            return first
-        return first + Scalar(_vector_constant(np.arange(self.lanes, dtype=np.int64) * step), i64)
-
-    def neutral(self, reduction: int) -> Scalar:
-        """A vector from which the reduction can start."""
-        op, dtype = self.formula.terms[reduction][:2]
-        with self.locations[reduction]:
-            return literal(starting_value(op, dtype), dtype, self.lanes)
+        return super()._make(term, operands, point)
 
     def accumulate(self, reduction: int, total: Scalar, point: Point) -> Scalar:
-        """`total` with the reduction's term at `point` taken in."""
-        op, dtype, (number,), _ = self.formula.terms[reduction]
-        term = self.formula.terms[number]
-        if op == "sum" and term.op == "multiply" and dtype.kind == "float" and self._has_fma:
-            factors = [self.value(factor, point) for factor in term.operands]
-            with self.locations[reduction]:
-                left, right = (self._spread(factor) for factor in factors)
-                return fma(left, right, total)
-        if term.op in DOTS:
-            words = [self.value(word, point) for word in term.operands]
-            with self.locations[reduction]:
-                return add_dot(DOTS[term.op], self._features, total, *map(self._spread, words))
-        return self.combine(reduction, total, self.value(number, point))
-
-    def _spread(self, x: Scalar) -> Scalar:
-        spread: Scalar = self._once(("spread", x.value), lambda: x.spread(self.lanes))
-        return spread
+        term = self.formula.terms[self.formula.terms[reduction].operands[0]]
+        if term.op not in DOTS:
+            return super().accumulate(reduction, total, point)
+        words = [self.value(word, point) for word in term.operands]
+        with self.locations[reduction]:
+            return add_dot(DOTS[term.op], self._features, total, *map(self._spread, words))
 
     def combine(self, reduction: int, total: Scalar, new: Scalar) -> Scalar:
         op, dtype = self.formula.terms[reduction][:2]
+        if op not in ("max", "min") or dtype.kind != "float":
+            return super().combine(reduction, total, new)
+        # Half the instructions of `maximum`, which also tells the two zeros apart.
         with self.locations[reduction]:
-            if op not in ("max", "min"):
-                return total * new if op == "prod" else total + new
-            if dtype is boolean:
-                return total | new if op == "max" else total & new
-            if dtype.kind != "float":
-                return total.maximum(new) if op == "max" else total.minimum(new)
-            # Half the instructions of `maximum`, which also tells the two zeros apart.
             keeps = (operator.gt if op == "max" else operator.lt)(total, new)
             is_nan = arith.cmpf(arith.CmpFPredicate.UNO, total.value, total.value)
             return select(Scalar(is_nan, boolean), total, select(keeps, total, new))
-
-
-def _vector_constant(array: Any) -> Any:
-    type = ir.VectorType.get([len(array)], ir.IntegerType.get_signless(64))
-    return arith.constant(type, ir.DenseElementsAttr.get(array, type=type))

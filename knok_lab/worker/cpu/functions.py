@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from iree.compiler import ir
-from iree.compiler.dialects import arith, scf, vector
+from iree.compiler.dialects import arith, vector
 
 from knok_lab.ir.types import boolean, f32
 from knok_lab.schedule.dots import JOIN
 from knok_lab.worker.cpu.dots import join
 from knok_lab.worker.emit.elements import Rules, element_rules
-from knok_lab.worker.emit.scalars import Scalar, element_type, fma, polynomial, select
+from knok_lab.worker.emit.scalars import Scalar, either, element_type, fma, polynomial, select
 
 # Of exp(r), fitted at Chebyshev's points for |r| ≤ ln(2) / 2.
 _COEFFICIENTS = (1.0, 1.0, 0.5, 0.166665767, 0.0416665542, 0.00836323288, 0.00139262508)
@@ -75,12 +74,9 @@ def _with_short_cut(for_any_angle: Callable[[Scalar], Scalar], turns: int, x: Sc
     has_large = is_large.value
     if x.lanes > 1:
         has_large = vector.reduction(element_type(boolean), vector.CombiningKind.OR, has_large)
-    branch = scf.IfOp(has_large, [quick.value.type], has_else=True)
-    with ir.InsertionPoint(branch.then_block):
-        scf.yield_([select(is_large, for_any_angle(x), quick).value])
-    with ir.InsertionPoint(branch.else_block):
-        scf.yield_([quick.value])
-    return Scalar(branch.results[0], f32)
+    return either(
+        has_large, lambda: select(is_large, for_any_angle(x), quick), lambda: quick, quick
+    )
 
 
 def cpu_rules() -> Rules:

@@ -7,21 +7,20 @@ from typing import Any
 from iree.compiler.dialects import arith, hal, scf
 
 from knok_lab.schedule.tiles import Axis
-from knok_lab.worker.cpu.emitter import START, Emitter, Point
+from knok_lab.worker.cpu.emitter import CpuEmitter
+from knok_lab.worker.emit.terms import START, Point
 
 
-def _shares(emitter: Emitter) -> dict[Axis, Any]:
+def _shares(emitter: CpuEmitter) -> dict[Axis, Any]:
     """Which share of each axis that is cut is this workgroup's."""
     cut = [axis for axis in emitter.tiling.axes if axis.groups > 1]
-    shares = {}
-    rest = hal.interface_workgroup_id(0) if cut else None
-    for axis in reversed(cut):
-        shares[axis] = arith.remui(rest, emitter.number(axis.groups))
-        rest = arith.divui(rest, emitter.number(axis.groups))
-    return shares
+    if not cut:
+        return {}
+    shares = emitter.digits(hal.interface_workgroup_id(0), [axis.groups for axis in cut])
+    return dict(zip(cut, shares, strict=True))
 
 
-def each_tile(emitter: Emitter, axes: Sequence[Axis], write: Callable[[Point], None]) -> None:
+def each_tile(emitter: CpuEmitter, axes: Sequence[Axis], write: Callable[[Point], None]) -> None:
     """Calls `write` with a tile's first corner, inside a loop for each of `axes` in turn.
 
     A last tile that would be short moves back to end with its loop. In the strategy `elements`

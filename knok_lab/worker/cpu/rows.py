@@ -7,10 +7,11 @@ from functools import partial
 from knok_lab.schedule.formulas import REDUCTIONS, Formula, instructions
 from knok_lab.schedule.indices import Index, Loop
 from knok_lab.schedule.memory import CACHE_LINE
-from knok_lab.worker.cpu import memory
-from knok_lab.worker.cpu.emitter import Emitter, Point, Position
+from knok_lab.worker.cpu.emitter import CpuEmitter
 from knok_lab.worker.cpu.grid import each_tile
+from knok_lab.worker.emit import memory
 from knok_lab.worker.emit.scalars import Scalar
+from knok_lab.worker.emit.terms import Point, Position
 
 _CHEAPEST_KEPT = 10  # instructions
 _SCRATCH_BYTES = 24_576  # IREE allows a kernel 32 KiB of stack
@@ -42,7 +43,7 @@ def _kept_terms(formula: Formula, passes: list[tuple[int, ...]], lane: Loop) -> 
 
 
 class _Rows:
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: CpuEmitter) -> None:
         assert emitter.lane is not None
         self.emitter, self.formula, self.lane = emitter, emitter.formula, emitter.lane
         terms = self.formula.terms
@@ -134,5 +135,5 @@ class _Rows:
         return total
 
 
-def write_rows(emitter: Emitter) -> None:
+def write_rows(emitter: CpuEmitter) -> None:
     each_tile(emitter, emitter.tiling.axes, _Rows(emitter).write_row)

@@ -1,12 +1,12 @@
 """A whole plan as a module for IREE's own runtime, which the stages show and `export` writes.
 
-Its kernels are those that a native call runs. Its host function does what the plan's steps do, on
-tensors: each buffer is a flat tensor, and a step that writes one makes a new one.
+A GPU runs it. For a CPU, its kernels are those that a native call runs. Its host function does what
+the plan's steps do, on tensors: each buffer is a flat tensor, and a step that writes one makes a
+new one.
 """
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from iree.compiler import ir
@@ -15,7 +15,7 @@ from iree.compiler.dialects import arith, flow, func, scf
 from knok_lab.ir.locations import Chain
 from knok_lab.ir.options import Options
 from knok_lab.ir.types import TensorType, i32
-from knok_lab.schedule.kernels import copying_kernel
+from knok_lab.schedule.kernels import checking_kernel, copying_kernel
 from knok_lab.schedule.plan import (
     Branch,
     Check,
@@ -89,9 +89,7 @@ def _dispatch(name: str, reads: Sequence[Any], targets: Sequence[Any]) -> list[A
 
 def _for_irees_threads(kernel: Kernel) -> Kernel:
     """IREE runs workgroups in any order, so those that must go in order become one."""
-    if not kernel.tiling.is_ordered:
-        return kernel
-    return replace(kernel, tiling=kernel.tiling.in_one_workgroup())
+    return kernel.in_one_workgroup() if kernel.tiling.is_ordered else kernel
 
 
 def _changed(plan: Plan, steps: Sequence[Step]) -> list[int]:
@@ -111,10 +109,10 @@ def _changed(plan: Plan, steps: Sequence[Step]) -> list[int]:
 
 
 class _Host:
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.buffers = plan, plan.schedule.buffers
+    def __init__(self, plan: Plan, is_gpu: bool) -> None:
+        self.plan, self.buffers, self.is_gpu = plan, plan.schedule.buffers, is_gpu
         self.tensors: dict[int, Any] = {}
-        self.copied: dict[TensorType, str] = {}  # the names of the kernels that copy
+        self.helpers: dict[Kernel, str] = {}  # the names of the kernels that copy and check
         self.launches = enumerate(plan.origins, 1)
 
     def _tensor(self, buffer: int) -> Any:
@@ -140,10 +138,8 @@ class _Host:
                 case Copy(source, target) if self._is_filled(source):
                     self.tensors[target] = self._copy(source)
                 case Check(flag, number):
-                    status, fine = self.tensors[_STATUS], literal(NO_FAULT, i32).value
-                    now = arith.select(self._truth(flag), literal(number, i32).value, fine)
-                    is_first = arith.cmpi(arith.CmpIPredicate.eq, status, fine)
-                    self.tensors[_STATUS] = arith.select(is_first, now, status)
+                    kernel = checking_kernel(number, self.is_gpu)
+                    self.tensors[_STATUS] = self._run_helper("check", kernel, _STATUS, flag)
                 case Branch():
                     self._branch(step)
                 case Repeat():
@@ -197,13 +193,15 @@ class _Host:
     def _copy(self, buffer: int) -> Any:
         """By a kernel, since IREE drops its own copies even where one side is then updated."""
         type = TensorType(self.buffers[buffer].type.dtype, (self.buffers[buffer].type.size,))
-        name = self.copied.setdefault(type, f"copy_{len(self.copied)}")
-        return _dispatch(name, [self.tensors[buffer]], [_own_tensor(_flat(type))])[0]
+        return self._run_helper("copy", copying_kernel(type, self.is_gpu), buffer)
+
+    def _run_helper(self, stem: str, kernel: Kernel, *reads: int) -> Any:
+        name = self.helpers.setdefault(kernel, f"{stem}_{len(self.helpers)}")
+        operands = [self.tensors[buffer] for buffer in reads]
+        return _dispatch(name, operands, [_own_tensor(_flat(kernel.buffers[0]))])[0]
 
     def _crossing(self, buffers: Sequence[int]) -> list[Any]:
-        return [
-            self.tensors[b] if b == _STATUS else control.settled(self._tensor(b)) for b in buffers
-        ]
+        return [control.settled(self._tensor(buffer)) for buffer in buffers]
 
     def _branch(self, branch: Branch) -> None:
         changed = list(filter(self._is_filled, _changed(self.plan, [branch])))
@@ -261,11 +259,12 @@ class _Host:
                 self.tensors[buffer] = _reshaped(value, _flat(self.buffers[buffer].type))
                 if buffer in schedule.writes:
                     self.tensors[buffer] = self._copy(buffer)
-            self.tensors[_STATUS] = literal(NO_FAULT, i32).value
+            fine = literal(NO_FAULT, i32).value
+            self.tensors[_STATUS] = flow.tensor_splat(_flat(TensorType(i32, ())), fine, [])
             self.run(schedule.steps)
             values = [_reshaped(self.tensors[b], t) for b, t in zip(results, outputs, strict=False)]
             if reports:
-                values.append(flow.tensor_splat(outputs[-1], self.tensors[_STATUS], []))
+                values.append(_reshaped(self.tensors[_STATUS], outputs[-1]))
             func.return_(values)
 
 
@@ -273,16 +272,15 @@ def build_plan_module(source: PlannedFunction, options: Options) -> Any:
     plan, module = source.plan, ir.Module.create()
     module.operation.attributes["sym_name"] = ir.StringAttr.get("knok")
     fit_to_arrays(module, options)
+    add = functools.partial(add_kernel, module, features=source.features, backend=options.backend)
     for number, kernel in enumerate(plan.kernels):
         origins = plan.origins[first := plan.first_launches[number]]
         with ir.Location.file("node", origins.nodes[0][0], first + 1) as whole:
             locations = [_location(chain) if chain else whole for chain in origins.terms]
-            add_kernel(
-                module, symbol_of(number), _for_irees_threads(kernel), source.features, locations
-            )
+            add(symbol_of(number), _for_irees_threads(kernel), locations)
     with ir.InsertionPoint(module.body):
-        (host := _Host(plan)).define(source.name)
-    for type, name in host.copied.items():
-        add_kernel(module, name, copying_kernel(type), source.features, [ir.Location.current])
+        (host := _Host(plan, not options.is_host)).define(source.name)
+    for kernel, name in host.helpers.items():
+        add(name, kernel, [ir.Location.current] * len(kernel.formula.terms))
     module.operation.verify()
     return module

@@ -60,9 +60,8 @@ def plan_products(module: Any, features: Collection[str]) -> None:
         with ir.InsertionPoint(op), op.location:
             if kernel.key not in names:
                 name = names[kernel.key] = f"dispatch_{_FIRST_NUMBER + len(names)}"
-                add_kernel(
-                    module, name, kernel, features, [op.location] * len(kernel.formula.terms)
-                )
+                locations = [op.location] * len(kernel.formula.terms)
+                add_kernel(module, name, kernel, locations, features)
             symbols = ir.ArrayAttr.get([ir.SymbolRefAttr.get([names[kernel.key]] * 2)])
             operands = [fenced(x).value for x in given if x]
             result = flow.dispatch([op.results[0].type], [], symbols, operands, [], [])

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, math, vector
+from iree.compiler.dialects import arith, math, scf, vector
 
 from knok_lab.ir.types import DType, boolean, i32, i64
 
@@ -174,6 +174,17 @@ def select(condition: Scalar, chosen: Any, other: Any) -> Scalar:
     typed = chosen if isinstance(chosen, Scalar) else other
     picked = arith.select(*_alike(condition, typed.like(chosen), typed.like(other)))
     return Scalar(picked, typed.dtype)
+
+
+def either(
+    condition: Any, chosen: Callable[[], Scalar], other: Callable[[], Scalar], like: Scalar
+) -> Scalar:
+    """As `select`, but only one side is computed. Both have the type of `like`."""
+    branch = scf.IfOp(condition, [like.value.type], has_else=True)
+    for block, make in ((branch.then_block, chosen), (branch.else_block, other)):
+        with ir.InsertionPoint(block):
+            scf.yield_([make().value])
+    return Scalar(branch.results[0], like.dtype)
 
 
 def joined(numbers: Sequence[Scalar]) -> Scalar:

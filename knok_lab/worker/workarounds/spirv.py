@@ -3,8 +3,10 @@
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import arith, gpu
 
 from knok_lab.ir.errors import IreeFailure
+from knok_lab.ir.types import DType
 from knok_lab.worker.emit.scalars import Scalar, literal
 from knok_lab.worker.emit.tensors import Lowered, each, opaque
 from knok_lab.worker.inspect.schedules import loop_nest
@@ -48,11 +50,18 @@ def require_no_races(module: Any) -> None:
                     raise IreeFailure(f"{written[x][0].location}: error: a shader's threads race")
 
 
-def with_hidden_zero(x: Lowered) -> Lowered:
-    """`x`, except that a constant 0.0 becomes a number that is handed over at run time.
+def hidden_zero(zero: float, dtype: DType) -> Scalar:
+    """In a kernel, 0.0 or -0.0 from the workgroup's place along an axis that the grid lacks.
 
     Lavapipe folds `x * 0`, `0 / x` and `x + 0` whatever their decorations.
     """
+    bits = literal(zero, dtype).bits
+    place = arith.index_castui(bits.value.type, gpu.block_id("z"))
+    return (bits + Scalar(place, bits.dtype)).cast(arith.bitcast, dtype)
+
+
+def with_hidden_zero(x: Lowered) -> Lowered:
+    """`x`, except that a constant 0.0 becomes a number that is handed over at run time."""
     dtype = x.type.dtype
     if x.built is not None or dtype.kind != "float" or x.number != 0:
         return x

@@ -4,15 +4,15 @@ A vector always has all its lanes. At the end of a loop only the first `count` t
 the others hold zeros.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from iree.compiler import ir
-from iree.compiler.dialects import arith, memref, scf, vector
+from iree.compiler.dialects import arith, memref, vector
 
 from knok_lab.ir.types import DType, boolean, u8, u16
-from knok_lab.worker.emit.scalars import Scalar, element_type, in_lanes, joined, literal
+from knok_lab.worker.emit.scalars import Scalar, either, element_type, in_lanes, joined, literal
 
 LONGEST_SKIP = 2  # elements this far apart are loaded with those between them
 
@@ -52,14 +52,8 @@ def load_run(buffer: Any, dtype: DType, start: Any, length: int) -> Scalar:
     return Scalar(vector.load(in_lanes(element_type(dtype), length), buffer, [start]), dtype)
 
 
-def _either(
-    condition: Any, load: Callable[[], Scalar], other: Callable[[], Scalar], like: Scalar
-) -> Scalar:
-    branch = scf.IfOp(condition, [like.value.type], has_else=True)
-    for block, make in ((branch.then_block, load), (branch.else_block, other)):
-        with ir.InsertionPoint(block):
-            scf.yield_([make().value])
-    return Scalar(branch.results[0], like.dtype)
+def load_one(buffer: Any, dtype: DType, position: Any) -> Scalar:
+    return from_memory(load_run(buffer, dtype, position, 1), dtype)
 
 
 def _load_where(guard: Scalar | None, buffer: Any, dtype: DType, start: Any, length: int) -> Scalar:
@@ -69,7 +63,7 @@ def _load_where(guard: Scalar | None, buffer: Any, dtype: DType, start: Any, len
         return whole()
     zeros = literal(0, stored_type(dtype), length)
     if guard.lanes == 1 or length == 1:
-        return _either(guard.lane(0).value, whole, lambda: zeros, zeros)
+        return either(guard.lane(0).value, whole, lambda: zeros, zeros)
     mask = shuffled(guard, range(length)).value
 
     def some() -> Scalar:  # many CPUs do this one lane at a time
@@ -78,7 +72,7 @@ def _load_where(guard: Scalar | None, buffer: Any, dtype: DType, start: Any, len
 
     kinds = vector.CombiningKind.AND, vector.CombiningKind.OR
     has_all, has_any = (vector.reduction(element_type(boolean), kind, mask) for kind in kinds)
-    return _either(has_all, whole, partial(_either, has_any, some, lambda: zeros, zeros), zeros)
+    return either(has_all, whole, partial(either, has_any, some, lambda: zeros, zeros), zeros)
 
 
 def prefetch(buffer: Any, position: Any) -> None:
