@@ -18,7 +18,7 @@ from knok_lab.cli import main
 from knok_lab.compiler.targets import find_target
 from knok_lab.hardware import gpus, processor, vulkan
 from knok_lab.runtime.devices import device_for
-from knok_lab.runtime.on_gpu import Resident
+from knok_lab.runtime.transfers import Resident, download
 
 X = normal(64, 64)
 SOFTWARE = gpus.Gpu("llvmpipe", 1, is_software=True)
@@ -178,16 +178,33 @@ def test_variables_stay_on_the_gpu(monkeypatch):
         return w.sum()
 
     weights, rate = kl.Variable([0, 0, 0], f32), kl.Variable([1, 1, 1], f32)
-    downloads, download = [], Resident.__array__
-    monkeypatch.setattr(
-        Resident, "__array__", lambda t, *a, **k: downloads.append(t.shape) or download(t, *a, **k)
-    )
+    downloads = []
+
+    def noted(device, tensors):
+        downloads.extend(tensor.shape for tensor in tensors)
+        return download(device, tensors)
+
+    for module in ("on_gpu", "transfers"):
+        monkeypatch.setattr(f"knok_lab.runtime.{module}.download", noted)
     totals = [step(weights, rate, x=[1, 2, 3]) for _ in range(3)]
     assert totals == [6, 12, 18] and downloads == [()] * 3
     assert isinstance(weights.contents, Resident) and isinstance(rate.contents, Resident)
     assert step.to("cpu")(weights, rate, [1, 1, 1]) == 21
     array = weights.read()
     assert step(array, rate, rate) == 24 and array.tolist() == [5, 8, 11]
+
+
+@needs_vulkan
+def test_arrays_of_any_size_and_layout_reach_the_gpu_and_come_back():
+    """The second is larger than the staging memory, and the others end within a word."""
+    arrays = (
+        normal(3) > 0,
+        normal(2100, 2001).T,
+        np.int8([[1, 2, 3]])[:, ::-1],
+        normal(5, dtype="e"),
+    )
+    results = graph_for(lambda *tensors: tensors, *arrays, target="vulkan")(*arrays)
+    assert all(map(np.array_equal, results, arrays, strict=True))
 
 
 @needs_vulkan

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import oracles
 import pytest
-from helpers import graph_for, normal, program_of, run_on_irees_runtime
+from helpers import graph_for, normal, program_of, run, run_on_irees_runtime
 
 import knok_lab as kl
 from knok_lab.runtime.native import weights
@@ -305,3 +305,13 @@ def test_short_running_totals_that_are_converted_at_once(shape):
 
     x = np.int8(normal(*shape) * 50)
     np.testing.assert_equal(graph_for(lambda x: function(kl, x), x)(x), function(np, x))
+
+
+def test_a_cumsum_of_one_term_leaves_the_reduction_before_it_alone():
+    x, w = normal(1, 33, 6), normal(6, 4)
+
+    def totals(x, w):
+        return (x @ w).cumsum(0), x.sum(2).cumsum(0), (x - x.max(2, keepdims=True)).cumsum(0)
+
+    for result, expected in zip(run(totals, x, w), totals(x, w), strict=True):
+        np.testing.assert_allclose(result, expected, atol=1e-5)

@@ -24,7 +24,7 @@ _LOWEST_PRIORITY = 19  # on Linux, each thread has its own
 _binding.disable_leak_checker()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Device:
     instance: Any
     hal: Any

@@ -134,7 +134,7 @@ class FormulaWriter:
         result, dtype = self._term(group.source), node.type.dtype
         if node.op == "cumsum":
             total_dtype = node.operands[0].type.dtype
-            if group.reduced:
+            if reduces(node):
                 result = self._append(Term("cumsum", total_dtype, (result,)), node)
             if total_dtype is not dtype:
                 result = self._append(Term("convert", dtype, (result,)), node)
