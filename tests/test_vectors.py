@@ -315,3 +315,11 @@ def test_a_cumsum_of_one_term_leaves_the_reduction_before_it_alone():
 
     for result, expected in zip(run(totals, x, w), totals(x, w), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [2, 10, 15])
+def test_a_transposed_product_with_few_columns_runs_along_its_rows(columns):
+    a, b, w = normal(2, 131, 203), normal(2, 131, columns, seed=1), normal(203, columns)
+    graph = graph_for(lambda a, b, w: w - a.mT @ b, a, b, w)
+    kl.assert_close(graph(a, b, w), np.float32(w - np.float64(a).mT @ b), atol=1e-4)
+    assert program_of(graph).plan.kernels[-1].tiling.lane.length == 203

@@ -1,6 +1,6 @@
 """The IR: functions made of nodes in dependency order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -105,6 +105,13 @@ class Function:
         count = len(self.results) - len(self.writes)
         returned = ["result"] if count == 1 else [f"result {number}" for number in range(count)]
         return returned + [f"new {parameter.name}" for parameter in self.written]
+
+    def maker_behind(self, value: Value, skipped: Container[str]) -> Node | None:
+        """The node that makes `value`, looking past the ops that are `skipped`."""
+        maker = self.producers.get(value)
+        while maker and maker.op in skipped:
+            maker = self.producers.get(maker.operands[0])
+        return maker
 
     def needed_for(self, values: Iterable[Value]) -> list[Node]:
         """The nodes that `values` depend on, in order."""

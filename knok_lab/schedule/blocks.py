@@ -29,6 +29,7 @@ _MOST_ROWS = 12
 _ROWS_FOR_A_COLUMN = 3
 _FEWEST_ROW_TILES = 4  # in a workgroup, so that a strip of the right operand is used again
 _RUNNING_TOTALS = 4  # along rows at once: enough to hide an addition's delay
+_FEW_COLUMNS, _TERMS_TO_SWAP = 16, 128  # each result is then stored on its own
 _FEW_ROWS, _MANY_TERMS = 16, 2**20
 
 # In turns of an FMA unit.
@@ -123,6 +124,22 @@ def _fetched_ahead(formula: Formula) -> Iterator[tuple[int, int]]:
             yield number, _PANEL_BYTES_AHEAD // (access.panels[0] * itemsize)
         elif not access.panels and is_in_runs and is_far:
             yield number, _ROWS_AHEAD
+
+
+def with_longer_rows(formula: Formula, core: Core) -> Formula:
+    """`a.T @ b` with few columns, computed as `(b.T @ a).T`, so that `a` is read in vectors."""
+    if len(formula.reductions) != 1 or len(formula.loops) < 2 or formula.depth < _TERMS_TO_SWAP:
+        return formula
+    (*outer, rows, columns), lanes = formula.loops, lanes_for(formula, core)
+    lefts = [x for x in inner_loads(formula).values() if columns not in x.position.loops]
+    rights = [x for x in inner_loads(formula).values() if rows not in x.position.loops]
+    if len(lefts) != 1 or len(rights) != 1 or len(inner_loads(formula)) != 2:
+        return formula
+    is_narrow = columns.length < _FEW_COLUMNS and rows.length >= _BUSY_ACCUMULATORS * lanes
+    is_transposed = lefts[0].is_plain and lefts[0].position.step(rows) == 1
+    if not (is_narrow and is_transposed) or columns in formula.reduced:
+        return formula
+    return replace(formula, loops=(*outer, columns, rows))
 
 
 def block_tiling(formula: Formula, core: Core, is_packed: bool = False) -> Tiling:

@@ -22,7 +22,7 @@ from knok_lab.schedule.reasons import Reason
 
 _SMALLEST_PASSED_BYTES = 2**17  # less than this stays in the cache anyway
 _FEWEST_ROWS, _MOST_ROWS, _BLOCK_ROWS = 24, 96, 6  # in a tile; a product takes six at a time
-_PASSED_FOR_A_WEIGHT, _FLOAT_BYTES = 4, 4
+_PASSED_FOR_A_WEIGHT = 4
 _ENOUGH_TILES = 32
 _TERMS_FOR_A_THREAD = 2**22
 
@@ -86,7 +86,9 @@ def _rereads_more_than_it_saves(chain: Sequence[Fused], core: Core) -> bool:
     if any(len(fused.formula.reductions) > 1 for fused in chain[1:-1]):
         return False
     products = [fused.formula for fused in chain if _is_product(fused)]
-    weight_bytes = sum(x.depth * x.loops[-1].length for x in products) * _FLOAT_BYTES
+    weight_bytes = sum(
+        x.depth * x.loops[-1].length * x.terms[x.reductions[0]].dtype.itemsize for x in products
+    )
     passed_bytes = max(fused.target.type.nbytes for fused in chain[:-1])
     return weight_bytes > core.cache_bytes and passed_bytes < _PASSED_FOR_A_WEIGHT * weight_bytes
 

@@ -40,9 +40,7 @@ def dots_of(features: Collection[str]) -> tuple[Dot, ...]:
 
 
 def _was_widened(function: Function, value: Value, narrow: DType) -> bool:
-    maker = function.producers.get(value)
-    while maker and maker.op in VIEWS:
-        maker = function.producers.get(maker.operands[0])
+    maker = function.maker_behind(value, VIEWS)
     if maker is None or maker.op != "convert":
         return False
     source = maker.operands[0].type.dtype

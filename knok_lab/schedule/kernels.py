@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from knok_lab.ir.nodes import Value
 from knok_lab.ir.types import TensorType, boolean, i32, i64
-from knok_lab.schedule.blocks import block_tiling
+from knok_lab.schedule.blocks import block_tiling, with_longer_rows
 from knok_lab.schedule.chains import (
     for_one_tile,
     scratch_for,
@@ -127,7 +127,8 @@ class KernelMaker:
         return list(uses), fused
 
     def whole(self, fused: Fused) -> list[Use]:
-        before, fused = self._packed(replace(fused, formula=fused.formula.with_merged_loops()))
+        formula = with_longer_rows(fused.formula.with_merged_loops(), self.core)
+        before, fused = self._packed(replace(fused, formula=formula))
         return [*before, self._made(fused)]
 
     def chained(self, chain: Sequence[Fused], grid: Grid) -> tuple[list[Use], list[Use]]:

@@ -9,7 +9,6 @@ from collections import Counter
 
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.primitives import PRIMITIVES
-from knok_lab.worker.workarounds.fences import maker_behind
 
 _STACK_BYTES = 32_768  # what IREE allows a CPU kernel
 _ROWS_IN_A_TILE, _COLUMNS_IN_A_TILE = 8, 64  # at most, as IREE tiles a reduction
@@ -60,7 +59,7 @@ def nested_insertions(function: Function) -> set[Value]:
     """IREE merges a pad of a reshape of a pad into one insertion, and mixes up their ranks."""
     found = set()
     for outer in (node for node in function.nodes if node.op == "embed"):
-        inner = maker_behind(function, outer.operands[1], "reshape", "slice")
+        inner = function.maker_behind(outer.operands[1], ("reshape", "slice"))
         if inner and inner.op == "embed":
             found.add(inner.result)
     return found
@@ -115,7 +114,7 @@ def slices_of_computed_terms(function: Function) -> set[Value]:
         taken = function.producers.get(reduction.operands[0])
         if not (taken and taken.op == "slice"):
             continue
-        maker = maker_behind(function, taken.operands[0], "reshape")
+        maker = function.maker_behind(taken.operands[0], ("reshape",))
         if maker and _is_elementwise(maker) and maker.type.nbytes > _STACK_BYTES:
             found.add(reduction.operands[0])
     return found

@@ -121,17 +121,9 @@ def transposed_products(function: Function) -> set[Value]:
     return {node.result for node in function.nodes if node.op == "matmul" and node.result in turned}
 
 
-def maker_behind(function: Function, value: Value, *skipped: str) -> Node | None:
-    """The node that makes `value`, looking past the ops that are `skipped`."""
-    maker = function.producers.get(value)
-    while maker and maker.op in skipped:
-        maker = function.producers.get(maker.operands[0])
-    return maker
-
-
 def subtracts_a_maximum(node: Node, function: Function) -> bool:
     """From such a node IREE would find a softmax, and keep only the last of its five locations."""
     if node.op != "subtract":
         return False
-    maker = maker_behind(function, node.operands[1], "broadcast", "reshape")
+    maker = function.maker_behind(node.operands[1], ("broadcast", "reshape"))
     return maker is not None and maker.op == "max"
