@@ -14,7 +14,7 @@ from knok_lab.frontends.assistance import assist
 from knok_lab.frontends.cell import Cell, type_check
 from knok_lab.frontends.options import locate, parse_options
 from knok_lab.frontends.reading import read_graph_cell, read_mlir_cell
-from knok_lab.ir.errors import ArgumentError, KnokError, OptionError
+from knok_lab.ir.errors import ArgumentError, Interrupted, KnokError, OptionError
 
 
 class _UserVariables(Mapping[str, Any]):
@@ -75,8 +75,10 @@ class KnokMagics(Magics):
             # The blank line stands for the magic's own, so that line numbers match the editor's.
             cell = read("\n" + text, _UserVariables(self.shell), options, self.target)
             self._show(cell, options, first_line)
-        except (KnokError, KeyboardInterrupt) as error:
+        except KnokError as error:
             raise error.with_traceback(None) from None
+        except KeyboardInterrupt:
+            raise Interrupted from None
 
     def _show(self, cell: Cell, options: argparse.Namespace, line: str) -> None:
         assert self.shell is not None
@@ -92,6 +94,7 @@ class KnokMagics(Magics):
             return
         job = entry.job({**notebook, **cell.variables}, sizes, strict=bool(options.output))
         job.runs, job.view = not options.no_run, options.show
+        job.needs_result = bool(options.output)
         cell.publish(notebook)
         result = job.run_quietly() if options.quiet else show_job(job)
         if options.output:

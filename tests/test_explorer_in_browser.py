@@ -79,7 +79,7 @@ def test_links_go_both_ways_between_every_level(lab):
     expect_lit_boxes(card, "matmul", "relu")
     expect(card).to_contain_text(re.compile(r"workgroups? .*\[32, 32\]"))
     box(card, "abs").click()
-    expect(lit(card, "button")).to_have_text(["1matmul + abs + sqrt"])
+    expect(lit(card, "button")).to_have_text([re.compile(r"^1(h = )?matmul \+ abs \+ sqrt$")])
     expect(lit(card, ".knok-line")).to_have_text([re.compile(r"= sqrt\(abs\(total")])
     card.locator(".knok-nest .knok-line", has_text="total +=").click()
     expect_lit_boxes(card, "matmul")
@@ -136,7 +136,7 @@ def expect_explorable_with_no_kernel(card):
     card.locator(".knok-opener").click()
     expect(box(card, "select")).to_have_count(1)
     open_tab(card, "Kernels")
-    expect(lit(card, "button")).to_have_text(["1matmul + abs + sqrt"])
+    expect(lit(card, "button")).to_have_text([re.compile(r"^1(h = )?matmul \+ abs \+ sqrt$")])
     lower_to(card, "flow")
     expect(lit(card, ".knok-line").filter(has_text="math.absf").first).to_be_visible()
 

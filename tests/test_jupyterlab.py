@@ -57,6 +57,9 @@ def test_the_picture_comes_first_and_interrupt_keeps_the_kernel(lab):
     expect(lab.cards.locator("svg")).to_contain_text("× ")
     lab.command("notebook:interrupt-kernel")
     expect(lab.cards).to_contain_text("interrupted")
+    expect(lab.text.locator("[data-mime-type$='stderr']")).to_have_text(
+        "KeyboardInterrupt: the cell was interrupted"
+    )
     lab.page.locator(".jp-CodeCell .cm-content").last.click()
     lab.command("notebook:run-cell")
     expect(lab.page.locator(".jp-OutputArea-executeResult")).to_contain_text("42")

@@ -67,8 +67,11 @@ def test_with_no_device_a_target_compiles_but_never_runs_on_the_cpu(
 ):
     machine()
     with pytest.raises(kl.TargetError, match=r"cannot run g on \w+ here\n.*(needs|Install)"):
-        notebook.graph("def g(x: f32[4]):\n    return -x", f"--target {target}")
-    assert "compiled, cannot run here" in capsys.readouterr().out and notebook["g"].assembly()
+        notebook.graph("def g(x: f32[4]):\n    return -x", f"--target {target} -o y")
+    notebook.graph("def g(x: f32[4]):\n    return -x", f"--target {target}")
+    shown = capsys.readouterr().out
+    assert "compiled, cannot run here" in shown and "The Assembly tab has its code" in shown
+    assert "y" not in notebook and notebook["g"].assembly()
 
 
 def test_a_page_can_be_saved_for_a_target_with_no_device(machine, tmp_path):

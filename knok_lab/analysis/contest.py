@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from knok_lab.analysis.timing import time_compiled
 from knok_lab.ir.types import Array
 from knok_lab.runtime import quiet
 from knok_lab.runtime.instance import Instance
-from knok_lab.runtime.timing import Samples
+from knok_lab.runtime.timing import Samples, timed
 
-_ROUNDS = 9
+ROUNDS = 9
 _SMALLEST_DIFFERENCE = 0.03  # where a module's buffers happen to lie can move its time as much
 
 Entry = tuple[Instance, Sequence[Array]]
@@ -41,9 +42,16 @@ class Rounds:
 def contest(entries: Sequence[Entry], seconds_each: float) -> list[Rounds]:
     with quiet.timing():
         rounds = [
-            [time_compiled(*entry, seconds_each / _ROUNDS).compiled for entry in entries]
-            for _ in range(_ROUNDS)
+            [time_compiled(*entry, seconds_each / ROUNDS).compiled for entry in entries]
+            for _ in range(ROUNDS)
         ]
+    return [Rounds(samples) for samples in zip(*rounds, strict=True)]
+
+
+def contest_of_single_calls(entries: Sequence[Entry]) -> list[Rounds]:
+    """For calls so long that each round has time for only one."""
+    calls = [partial(instance.run, arguments) for instance, arguments in entries]
+    rounds = [[Samples((timed(call),)) for call in calls] for _ in range(ROUNDS)]
     return [Rounds(samples) for samples in zip(*rounds, strict=True)]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from knok_lab.analysis.layers import layers_of
 from knok_lab.analysis.ops import Ops, as_ranges
 from knok_lab.analysis.provenance import Provenance
 from knok_lab.ir.locations import Chain, Location, parse_location
@@ -60,13 +61,6 @@ def _stem(symbol: str) -> str:
     return re.sub(r"(?<=\d)_.*", "", symbol)
 
 
-def _use(ops: Ops, number: int) -> int:
-    """The composite that the user wrote, if the op is a step of one."""
-    while (parent := ops.nodes.get(ops.parents[number])) and parent.is_composite:
-        number = ops.parents[number]
-    return number
-
-
 def _title(ops: Ops, use: int, numbers: Sequence[int]) -> str:
     """A mere part of a composite is told by its heaviest op: `attention.matmul`."""
     whole, nodes = ops.nodes[use], [ops.nodes[number] for number in numbers]
@@ -78,14 +72,16 @@ def _title(ops: Ops, use: int, numbers: Sequence[int]) -> str:
 
 
 def describe_ops(ops: Ops, numbers: Iterable[int]) -> str:
-    """`first: matmul + relu`, where `first` is a name that the user gave to a call."""
-    numbers = sorted(numbers)
-    labels = ([s.call_name for s in reversed(ops.path(n)) if s.call_name] for n in numbers)
-    calls = dict.fromkeys("/".join(names) for names in labels if names)
-    uses = itertools.groupby(numbers, lambda number: _use(ops, number))
+    """`block: h = matmul + relu`: the heaviest op's layer, the variable, and the ops."""
+    if not (numbers := ops.working(numbers)):
+        return ""
+    uses = itertools.groupby(numbers, ops.as_written)
     titles = list(dict.fromkeys(_title(ops, use, list(steps)) for use, steps in uses))
     titles[_MOST_NAMED_OPS:] = ["…"] if len(titles) > _MOST_NAMED_OPS else []
-    return ": ".join(filter(None, (", ".join(list(calls)[:3]), " + ".join(titles))))
+    layers = layers_of(ops, max(numbers, key=lambda number: flops(ops.nodes[number])))
+    variable, text = ops.variable(numbers[-1]), " + ".join(titles)
+    text = f"{variable} = {text}" if variable and variable not in layers else text
+    return ": ".join(filter(None, ("/".join(layers), text)))
 
 
 def spans_of(ops: Ops, numbers: Iterable[int]) -> list[Span]:
@@ -132,9 +128,13 @@ class Kernels:
         return {mark: each for mark, each in self._grouped(lambda k: k.mark).items() if mark}
 
     def name(self, launches: Sequence[Launch]) -> str:
-        """Of the ops in these launches of one code. One that computes nothing is marked a copy."""
+        """Of the ops in these launches. One that computes nothing is marked a copy."""
         name = describe_ops(self.ops, self.whole(launches).ops)
-        return name + (" (copy)" if not launches[0].flops else "") if name else launches[0].symbol
+        return (
+            name + (" (copy)" if not any(x.flops for x in launches) else "")
+            if name
+            else launches[0].symbol
+        )
 
     def whole(self, launches: Sequence[Launch]) -> Link:
         ops = frozenset().union(*(launch.ops for launch in launches))

@@ -1,5 +1,6 @@
 """Numbers a graph's ops as if every call were unfolded. All the explorer's links use them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -28,6 +29,11 @@ def type_names(values: Sequence[Value]) -> list[str]:
     return [str(value.type) for value in values[:_MOST_TYPES]] + (
         ["…"] if len(values) > _MOST_TYPES else []
     )
+
+
+def shown_name(value: Value) -> str:
+    """An exporter's name for a value is a path that only repeats its op's, or a serial number."""
+    return "" if not value.name or re.search(r"/|^_v_\d+$", value.name) else value.name
 
 
 def outputs_of(nodes: Sequence[Node], results: Sequence[Value] = ()) -> list[Value]:
@@ -89,14 +95,33 @@ class Ops:
             path, number = joined(path, self.nodes[number].origin.path), self.parents[number]
         return path
 
+    def working(self, numbers: Iterable[int]) -> list[int]:
+        """Those that compute something, in order. If none does, all that are nodes."""
+        nodes = {number: self.nodes[number] for number in sorted(numbers) if number in self.nodes}
+        return [n for n, node in nodes.items() if not node.bodies and flops(node)] or list(nodes)
+
+    def as_written(self, number: int) -> int:
+        """The composite that the user wrote, if the op is a step of one."""
+        while (parent := self.nodes.get(self.parents[number])) and parent.is_composite:
+            number = self.parents[number]
+        return number
+
+    def variable(self, number: int) -> str:
+        """What the user called the op's result, here or where a call gave it to them."""
+        inner = self.nodes[number]
+        while inner.results and not shown_name(inner.results[0]):
+            outer = self.nodes.get(number := self.parents[number])
+            if (
+                not outer
+                or outer.op != "call"
+                or inner.results[0] not in outer.bodies[0].results[:1]
+            ):
+                return ""
+            inner = outer
+        return shown_name(inner.results[0]) if inner.results else ""
+
     def name(self, number: int) -> str:
-        """The user's variable for the op's result, or else the op as they wrote it."""
-        node = inner = self.nodes[number]
-        while not inner.result.name and (outer := self.nodes.get(self.parents[number])):
-            if outer.op != "call" or inner.result not in outer.bodies[0].results[:1]:
-                break
-            inner, number = outer, self.parents[number]
-        return inner.result.name or node.origin.op
+        return self.variable(number) or self.nodes[number].origin.op
 
     def at(self, site: Sequence[Value]) -> list[int]:
         """The ops at a site of the rewriter's. What a rule made stands for the op it replaced."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knok_lab.analysis.kernels import Kernels, Launch, spans_of
+from knok_lab.analysis.timeline import Timeline, end_to_end, recorded
 from knok_lab.analysis.timing import time_compiled
 from knok_lab.ir.errors import RunError
 from knok_lab.ir.types import Array
@@ -45,6 +46,7 @@ class Profile:
     name: str
     kernels: tuple[Kernel, ...]  # in the order of the program
     seconds: float  # of a whole call, timed apart and with no profiler
+    timeline: Timeline
 
     @property
     def overhead(self) -> float:
@@ -117,8 +119,10 @@ def measure_profile(instance: Instance, kernels: Kernels, arguments: Sequence[Ar
     code, calls = instance.load(), max(1, min(_MOST_RUNS, int(_PROFILING_BUDGET / seconds)))
     if isinstance(code, NativeExecutable):
         found = _timed_natively(code, kernels, arguments, calls)
+        timeline = recorded(code, kernels, arguments)
     else:
         found = _timed_by_iree(code, kernels, arguments, calls)
+        timeline = end_to_end([(kernel.name, kernel.seconds, kernel.numbers) for kernel in found])
     # Whatever else keeps the machine busy would pass for overhead, so the call gets a second try.
     seconds = min(seconds, time_compiled(instance, arguments, _PROFILING_BUDGET / 3).median)
-    return Profile(instance.function.name, tuple(found), seconds)
+    return Profile(instance.function.name, tuple(found), seconds, timeline)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
-from knok_lab.runtime.timing import Samples
+from knok_lab.runtime.timing import Samples, format_seconds
+
+_WIDE_SPREAD = 0.3  # of the median
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +29,20 @@ class Timing:
         """The width of the middle half of the runs."""
         low, high = self.compiled.quartiles
         return high - low
+
+    @property
+    def is_unsteady(self) -> bool:
+        return self.spread > _WIDE_SPREAD * self.median
+
+    @property
+    def warning(self) -> str:
+        if not self.is_unsteady:
+            return ""
+        low, high = map(format_seconds, self.compiled.quartiles)
+        return (
+            f"The timing is unsteady: half of the runs lie outside {low} to {high}. "
+            "Other programs may be using the machine."
+        )
 
     @property
     def runs(self) -> int:
@@ -52,7 +68,8 @@ class Timing:
         return rows + ([("reference", repr(self.evaluated))] if self.evaluated is not None else [])
 
     def __repr__(self) -> str:
-        return "\n".join([*(f"{name:9} {text}" for name, text in self.rows), self.comparison])
+        lines = [f"{name:9} {text}" for name, text in self.rows]
+        return "\n".join(filter(None, [*lines, self.comparison, self.warning]))
 
 
 def time_compiled(

@@ -1,10 +1,12 @@
 """Shows a job's card in IPython, and answers the live card's requests."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
+from knok_lab.card.changes import Run, note_changes
 from knok_lab.card.job import Job
 from knok_lab.card.keeping import OPENED_BYTES, keep_everything
 from knok_lab.compiler.targets import find_target
@@ -15,10 +17,21 @@ from knok_lab.views.card import MIME_TYPE, Card, as_document, as_html, as_text, 
 if TYPE_CHECKING:
     from knok_lab.views.widget import CardWidget
 
-_MOST_LIVE_CARDS = 100
+_MOST_LIVE_CARDS, _MOST_WITHOUT_A_CELL = 100, 12
+_MOST_WIDGETS = 4  # for one card, if they fail to load
 
 # A live card holds its graph and inputs, so rerunning a cell has to release the one before.
-_live: dict[tuple[str, str], CardWidget] = {}
+_live: list[_NotebookCard] = []
+
+
+def _close_old_cards(newest: _NotebookCard) -> None:
+    """Not every front end says which cell is running. Then no card can tell that it is replaced."""
+    _live.append(newest)
+    replaced = [x for x in _live[:-1] if x.cell and (x.cell, x.name) == (newest.cell, newest.name)]
+    homeless = [card for card in _live if not card.cell]
+    for card in {*replaced, *homeless[:-_MOST_WITHOUT_A_CELL], *_live[:-_MOST_LIVE_CARDS]}:
+        _live.remove(card)
+        card.close()
 
 
 def _bundle(card: Card) -> dict[str, Any]:
@@ -33,24 +46,35 @@ class _NotebookCard:
     """
 
     def __init__(self, job: Job, cell: str) -> None:
-        self.job, self.cell = job, cell
+        self.job, self.cell, self.name = job, cell, job.instance.function.name
         self.card = job.draw()
         self.handle = display(_bundle(self.card), raw=True, display_id=True)
         self.widget: CardWidget | None = None
+        self.widgets_made = 0
+        self.last_run: Run | None = None  # the cell's last that succeeded, whatever the card shows
 
     def go_live(self) -> None:
         """This waits for the cell's end. Until then the kernel could answer nothing, and a
         browser that is loading the widget draws the picture later."""
+        self.live_handle = display(self._new_widget(), display_id=True)
+        _close_old_cards(self)
+
+    def _new_widget(self) -> CardWidget:
         from knok_lab.views.widget import CardWidget  # slow to import
 
+        self.close()
         self.widget = CardWidget(_bundle(self.card), self.answer)
-        display(self.widget)
-        key = self.cell, self.job.instance.function.name
-        if key in _live:
-            _live.pop(key).close()
-        _live[key] = self.widget
-        if len(_live) > _MOST_LIVE_CARDS:
-            _live.pop(next(iter(_live))).close()
+        self.widgets_made += 1
+        return self.widget
+
+    def close(self) -> None:
+        if self.widget:
+            self.widget.close()
+
+    def _earlier_run(self) -> Run | None:
+        """Of a graph with this name, in this cell if that is known."""
+        same = (x for x in reversed(_live) if (x.cell, x.name) == (self.cell, self.name))
+        return next((card.last_run for card in same), None)
 
     def update(self) -> None:
         bundle = _bundle(self.card)
@@ -58,9 +82,15 @@ class _NotebookCard:
         if self.widget:
             self.widget.bundle = bundle
 
-    def complete(self) -> Any:
+    def run_cell(self) -> Any:
+        """Fill in the card, with what has changed since the last run."""
+        self.last_run = self._earlier_run()
         try:
-            return self.job.complete(self.card, self.update)
+            result = self.job.complete(self.card, self.update)
+            earlier, self.last_run = self.last_run, Run(self.job, self.card)
+            if earlier:
+                note_changes(earlier, self.last_run)
+            return result
         finally:
             self.update()
 
@@ -69,10 +99,13 @@ class _NotebookCard:
         try:
             if "question" in request:
                 return {"answer": self._look_up(request["question"])}
-            if "target" in request:
+            if "stalled" in request:
+                if self.widgets_made < _MOST_WIDGETS:
+                    self.live_handle.update(self._new_widget())
+            elif "target" in request:
                 self._retarget(request["target"])
             else:
-                keep_everything(self.card, self.job.explorer)
+                keep_everything(self.card, self.job.explorer, self._report)
                 self.update()
         except (Exception, KeyboardInterrupt) as error:
             message = error.report() if isinstance(error, KnokError) else describe_exception(error)
@@ -81,6 +114,10 @@ class _NotebookCard:
                 self.update()
             return {"error": message}
         return {}
+
+    def _report(self, step: str) -> None:
+        if self.widget:
+            self.widget.send({"progress": step})
 
     def _look_up(self, question: str) -> str:
         card = self.card  # the target may change meanwhile
@@ -92,9 +129,12 @@ class _NotebookCard:
 
     def _retarget(self, name: str) -> None:
         job = self.job.on(find_target(name))
-        self.job, self.card = job, job.draw()
+        self.job, self.card = job, replace(job.draw(), key=self.card.key)
         self.update()
-        self.complete()
+        try:
+            job.complete(self.card, self.update)
+        finally:
+            self.update()
 
 
 def show_job(job: Job) -> Any:
@@ -104,7 +144,7 @@ def show_job(job: Job) -> Any:
         cell = shell.parent_header.get("metadata", {}).get("cellId", "")  # type: ignore[union-attr]
         shown = _NotebookCard(job, cell)
         try:
-            return shown.complete()
+            return shown.run_cell()
         finally:
             shown.go_live()
     card = job.draw()

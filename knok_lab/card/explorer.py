@@ -1,15 +1,18 @@
 """Answers the card's questions about one job. `Answers` in document.ts lists them."""
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 from knok_lab.analysis.kernels import Kernels, Link
 from knok_lab.analysis.op_values import OpValues
-from knok_lab.analysis.ops import Ops, facts_of
+from knok_lab.analysis.ops import Ops, facts_of, shown_name
 from knok_lab.analysis.provenance import Provenance
-from knok_lab.compiler.passes import Pass
+from knok_lab.compiler.passes import Pass, diff
+from knok_lab.compiler.planned import PlannedProgram
 from knok_lab.ir.errors import CompileError, KnokError, unknown_choice
 from knok_lab.ir.locations import parse_location
 from knok_lab.ir.nodes import Node
@@ -20,6 +23,7 @@ from knok_lab.runtime.instance import Instance
 from knok_lab.views.kernels import kernels_document, memory_document
 from knok_lab.views.painter import graph_picture
 from knok_lab.views.pictures import code_picture, dataflow_picture
+from knok_lab.views.plans import plan_text
 from knok_lab.views.profiles import ExplainedProfile
 from knok_lab.views.rewrites import Rewrite, rewrites_of
 from knok_lab.views.sources import source_document
@@ -66,6 +70,7 @@ class Explorer:
         self.instance, self._parameters, self._inputs = instance, parameters, inputs
         self.ops = ops_of(instance)
         self._last_passes: tuple[str, list[Pass]] = "", []
+        self.earlier_texts: dict[str, str] = {}  # from `whole_text`, at the cell's last run
         self._kept_values: tuple[OpValues, str] | None = None
 
     @cached_property
@@ -86,14 +91,28 @@ class Explorer:
             "text": lambda stage: _text(self._rows(stage)),
             "picture": self._picture,
             "passes": self._pass_list,
-            "diff": lambda stage, number: self._diff(self._passes(stage)[int(number)]),
+            "diff": lambda stage, number: self._diff(str(self._passes(stage)[int(number)])),
             "kernels": lambda: kernels_document(self.kernels),
             "memory": self._memory,
             "profile": self._profile,
+            "change": lambda kind: self._diff(
+                diff(self.earlier_texts[kind], self.whole_text(kind))
+            ),
         }
         if kind not in answers:
             raise unknown_choice("view", kind, answers)
         return answers[kind](*details)
+
+    def whole_text(self, kind: str) -> str:
+        """The "ir", the "plan" or the "mlir". Without a plan, the kernels' names stand in."""
+        program = self.instance.program
+        if kind == "ir":
+            return "\n".join(line for line, _ in listing(self.ops.function))
+        if kind == "mlir":
+            return program.text("input")
+        if isinstance(program, PlannedProgram):
+            return plan_text(self.kernels, program.plan)
+        return "\n".join(self.kernels.name([launch]) for launch in self.kernels.launches)
 
     def _values(self) -> tuple[OpValues, str]:
         self.instance.require_memory("evaluating", copies=2, input_copies=2)
@@ -113,6 +132,7 @@ class Explorer:
     def _op(self, number: int) -> dict[str, Any]:
         node = self.ops.nodes.get(number)
         title = node.attributes.get("name", node.op) if node else "input"
+        labels = self._labels(number, title)
         facts = facts_of([node], self.ops.path(number)) if node else []
         try:
             values, change = self._kept_values or self._values()
@@ -125,8 +145,21 @@ class Explorer:
             "title": title,
             "facts": facts,
             "values": shown,
+            "labels": labels[: len(shown)],
             "remark": f"{remark} {change}".strip(),
         }
+
+    def _labels(self, number: int, title: str) -> list[str]:
+        """What each of the op's values is."""
+        if (node := self.ops.nodes.get(number)) is None:
+            return [f"the input {self.ops.function.parameters[number].name}"]
+        names = [self.ops.variable(number), *map(shown_name, node.results[1:])]
+        what = (
+            [f"result {n} of {title}" for n in range(len(names))]
+            if names[1:]
+            else [f"the result of {title}"]
+        )
+        return [f"{name}, {text}" if name else text for name, text in zip(names, what, strict=True)]
 
     def _link(self, location: str, *place: Any) -> Link:
         try:
@@ -182,10 +215,25 @@ class Explorer:
 
     def _pass_list(self, stage: str) -> list[dict[str, Any]]:
         fields = "name", "flag", "subject", "added", "removed"
-        return [{field: getattr(step, field) for field in fields} for step in self._passes(stage)]
+        link = cache(self._link)
 
-    def _diff(self, change: Pass) -> str:
-        return "\n".join(map(_cut, str(change).splitlines()))
+        def changed(step: Pass) -> Link:
+            """Shared code has the locations of one launch, so the others' ops are added."""
+            whole = self.kernels.link_code("", step.kernel) if step.kernel else Link()
+            if step.kernel:
+                parts = [self.kernels.link_code(x, step.kernel) for x in step.locations]
+            else:
+                parts = list(map(link, step.locations))
+            return functools.reduce(operator.or_, parts, Link()) if parts else whole
+
+        return [
+            {field: getattr(step, field) for field in fields}
+            | {"link": changed(step).as_document()}
+            for step in self._passes(stage)
+        ]
+
+    def _diff(self, text: str) -> str:
+        return "\n".join(map(_cut, text.splitlines()))
 
     def _memory(self) -> dict[str, Any]:
         program = self.instance.program

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from knok_lab.analysis.check import MEMORY_COPIES, check_results
+from knok_lab.analysis.contest import largest_error
 from knok_lab.analysis.shown_inputs import Plan, ShownInputs, build_inputs
 from knok_lab.analysis.timing import time_compiled
 from knok_lab.card.explorer import Explorer
@@ -22,14 +23,15 @@ from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds, measure
 from knok_lab.schedule.costs import estimated_seconds
 from knok_lab.views.card import Card, Shown
+from knok_lab.views.markup import preformatted
 from knok_lab.views.phases import NATIVE_TIMELINE, OWN_STEPS, PLANNED_TIMELINE
 from knok_lab.views.tensors import TensorView
 
-_RUN_BUDGET = 0.03
+_RUN_BUDGET, _LONGEST_REPEATED = 0.03, 2.0
 _REFERENCE_BUDGET = 0.015
 _CHECK_BUDGET = 0.5
 _PREVIEW_SECONDS = 0.004  # estimated for compiled code; NumPy takes some times as long
-_MOST_RESULTS = 8
+_MOST_RESULTS, _MOST_LARGE_VIEWS = 100, 8
 
 
 def _signature(function: Function, plan: Plan) -> str:
@@ -45,12 +47,20 @@ def _signature(function: Function, plan: Plan) -> str:
 
 
 def _shown(function: Function, results: list[Array], label: str = "") -> list[Shown]:
-    shown = []
+    shown: list[Shown] = []
     titled = zip(function.result_titles, function.results, results, strict=True)
     for title, value, array in itertools.islice(titled, _MOST_RESULTS):
         view = TensorView((array,), most=(2, 6, 8) if len(results) < 3 else (1, 4, 8))
         title += f" ({value.name})" if value.name and title.startswith("result") else ""
-        shown.append(Shown(label + title, view.summary, repr(view), view.html()))
+        if len(shown) < _MOST_LARGE_VIEWS:
+            shown.append(Shown(label + title, view.summary, repr(view), view.html()))
+        else:
+            shown.append(
+                Shown(label + title, view.summary, view.summary, preformatted(view.summary))
+            )
+    if (rest := len(results) - len(shown)) > 0:
+        remark = f"{rest:,} more are not shown. Call the graph, or use -o, to get them all."
+        shown.append(Shown("…", remark, remark, preformatted(remark)))
     return shown
 
 
@@ -74,6 +84,7 @@ class Job:
     runs: bool = True
     view: str = "graph"
     is_pictured: bool = True
+    needs_result: bool = True  # if not, a target with no device here shows its code
 
     @cached_property
     def _inputs(self) -> ShownInputs:
@@ -84,6 +95,9 @@ class Job:
         spans = [item.parameter.span for item in self.plan.inputs]
         return Explorer(self.instance, spans, self._inputs.again)
 
+    def arguments(self) -> list[Array]:
+        return self._inputs.build()[0]
+
     def on(self, target: Target) -> Job:
         """The same job for another target, which must run on the very same inputs."""
         if self.runs and not target.obstacle and (change := self._inputs.change()):
@@ -91,7 +105,7 @@ class Job:
                 f"cannot run on {target.name}: {change.removesuffix('.')}",
                 f"Run the cell again, with --target {target.name}.",
             )
-        job = replace(self, instance=replace(self.instance, target=target))
+        job = replace(self, instance=replace(self.instance, target=target), needs_result=False)
         job._inputs = self._inputs
         return job
 
@@ -106,6 +120,9 @@ class Job:
             card.timeline = card.timeline[OWN_STEPS:]
         if self.is_pictured:
             card.svg = keep(card, self.explorer, "graph")["svg"]
+        if self.runs and self.instance.target.obstacle and not self.needs_result:
+            card.view = "assembly"
+            card.notes.append(f"{self.instance.target.obstacle} The Assembly tab has its code.")
         card.steps.append(("trace", format_seconds(self.trace_seconds)))
         card.device = self.instance.target.device
         card.notes += filter(None, [self.instance.target.note])
@@ -142,7 +159,7 @@ class Job:
             raise
         finally:
             card.is_busy = False
-        if self.runs and obstacle:
+        if self.runs and obstacle and self.needs_result:
             self.instance.load()  # which says what is missing
         return result
 
@@ -164,7 +181,9 @@ class Job:
 
     def _compile(self, card: Card) -> None:
         if self.instance.has_reference:
-            card.rewrites = [rewrite.heading for rewrite in self.explorer.rewrites]
+            rewrites = self.explorer.rewrites
+            card.rewrites = [rewrite.heading for rewrite in rewrites]
+            card.first_rewrite = next((n for n, x in enumerate(rewrites) if x.is_telling), 0)
         card.mlir = self.instance.program.text("input")
         compilation = self.instance.program.compilation
         if compilation.unfused:
@@ -183,7 +202,10 @@ class Job:
         card.inputs = [(item.parameter.name, str(value.type), item.source) for item, value in pairs]
         results, first = _timed(lambda: instance.run(arguments))
         card.results = _shown(instance.function, results)
-        card.timing = time_compiled(instance, arguments, _RUN_BUDGET, first)
+        # A first call also waits for its memory, and can take twice as long as the next.
+        only_call = first if first > _LONGEST_REPEATED else None
+        card.timing = time_compiled(instance, arguments, _RUN_BUDGET, only_call)
+        card.notes += filter(None, [card.timing.warning])
         try:
             if not instance.has_reference:
                 raise no_reference()
@@ -205,3 +227,4 @@ class Job:
         report = check_results(self.instance, arguments, expected, results, _CHECK_BUDGET)
         card.status, card.tone = report.verdict, "good" if report.passed else "bad"
         card.notes += report.details
+        card.largest_error = largest_error(results, expected)

@@ -3,9 +3,8 @@
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from knok_lab.card.explorer import Explorer
@@ -17,7 +16,7 @@ OPENED_BYTES = 180_000  # a card keeps the views that were opened, up to this
 _CHEAP_OPS = 2000
 _CHEAP_FOLDS = 4
 _MOST_DETAILS = {"folds": 200, "values": 2000, "rewrites": 500}
-_FIRST_VIEWS = {"assembly": "text/assembly", "profile": "profile", "rewrites": "rewrite/0"}
+_FIRST_VIEWS = {"assembly": "text/assembly", "profile": "profile"}
 _FIRST_VIEWS["mlir"] = "picture/input"
 
 
@@ -49,6 +48,8 @@ def keep_cheap_views(card: Card, explorer: Explorer) -> None:
     """Those that cost no further compiling, and the one that the card opens on."""
     if card.view in _FIRST_VIEWS:
         _try_to_keep(card, explorer, _FIRST_VIEWS[card.view])
+    elif card.view == "rewrites" and card.rewrites:
+        _try_to_keep(card, explorer, f"rewrite/{card.first_rewrite}")
     if len(explorer.ops.nodes) <= _CHEAP_OPS:
         for question in ("source", "text/ir", "text/rewrites", "text/input", "kernels", "memory"):
             keep(card, explorer, question)
@@ -56,13 +57,15 @@ def keep_cheap_views(card: Card, explorer: Explorer) -> None:
             pass
 
 
-def _keep_passes(card: Card, explorer: Explorer, is_stopped: Event) -> None:
-    for step in TIMELINE[3:-1]:
-        stage = step["name"]
-        for number, _ in enumerate(_try_to_keep(card, explorer, f"passes/{stage}") or ()):
-            if is_stopped.is_set():
-                return
-            keep(card, explorer, f"diff/{stage}/{number}")
+def keep_cheap_diffs(card: Card, explorer: Explorer) -> None:
+    if len(explorer.ops.nodes) <= _CHEAP_OPS:
+        for kind in explorer.earlier_texts:
+            keep(card, explorer, f"change/{kind}")
+
+
+def _keep_passes(card: Card, explorer: Explorer, stage: str) -> None:
+    for number, _ in enumerate(_try_to_keep(card, explorer, f"passes/{stage}") or ()):
+        keep(card, explorer, f"diff/{stage}/{number}")
 
 
 def _first(card: Card, kind: str, items: Iterable[Any]) -> list[Any]:
@@ -86,22 +89,32 @@ def _keep_details(card: Card, explorer: Explorer) -> None:
         _try_to_keep(card, explorer, f"rewrite/{number}")
 
 
-def keep_everything(card: Card, explorer: Explorer) -> None:
-    """Every view and every pass, and the details of the graph up to their limits."""
-    questions = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
-    for question in (
-        "source",
-        "kernels",
-        "memory",
-        *questions,
-        *(["profile"] if card.timing else []),
-    ):
-        _try_to_keep(card, explorer, question)
-    is_stopped = Event()
-    with ThreadPoolExecutor(1) as beside:  # passes keep the compiler busy, and the rest does not
-        passes = beside.submit(_keep_passes, card, explorer, is_stopped)
-        try:
-            _keep_details(card, explorer)
-            passes.result()
-        finally:
-            is_stopped.set()
+def keep_everything(
+    card: Card, explorer: Explorer, report: Callable[[str], None] = lambda _: None
+) -> None:
+    """Every view and every pass, and the details of the graph up to their limits.
+
+    `report` is told of each step as it begins.
+    """
+    stages = [step["name"] for step in TIMELINE[3:-1]]
+    views = [f"{kind}/{step['name']}" for step in card.timeline for kind in ("text", "picture")]
+    views += ["source", "kernels", "memory", *(f"change/{x}" for x in explorer.earlier_texts)]
+
+    def keep_each(questions: list[str]) -> None:
+        for question in questions:
+            _try_to_keep(card, explorer, question)
+
+    def start_passes() -> None:
+        for stage in stages:
+            explorer.instance.program.start_passes(stage)
+
+    steps: dict[str, Callable[[], None]] = {
+        "the profile": partial(keep_each, ["profile"] if card.timing else []),  # on a quiet machine
+        "the compiler": start_passes,
+        "the stages": partial(keep_each, views),
+        "values and folds": partial(_keep_details, card, explorer),
+        **{f"the passes of {x}": partial(_keep_passes, card, explorer, x) for x in stages},
+    }
+    for number, (title, step) in enumerate(steps.items(), 1):
+        report(f"{number} of {len(steps)}: {title}")
+        step()

@@ -5,13 +5,17 @@ import difflib
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+
+from knok_lab.ir.locations import marks_in
 
 _HEADER = re.compile(r"// -----// IR Dump (Before|After) (\S+?):? (?:Failed:? )?\(?([\w-]*)")
 _NUMBERED = re.compile(r"%[\w.$-]+|\^bb\d+")
 _DEFINITION = re.compile(r"\s*(%[\w.$-]+)[^=]* = (.*)")
 _SUBJECT = re.compile(r'\s*([\w.]+) (?:[a-z]+ )*(@(?:[\w.$]+|"[^"]*"))?')
+_LOCATION = re.compile(r' loc\((?:[^()"]|"[^"]*"|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)')
+_KERNEL = re.compile(r"(?:dispatch|encoding)_\d+")
 _CONTEXT_LINES = 3
 _LONGEST_CONTEXT = 300  # a target's line has thousands of characters
 
@@ -55,17 +59,29 @@ class Pass:
     added: int  # lines
     removed: int
     texts: tuple[str, str]  # compressed, since a phase can have thousands
+    locations: Sequence[str] = ()  # of the lines that it added or removed
 
     @classmethod
     def of(cls, name: str, flag: str, before: str, after: str) -> Pass | None:
+        """The texts may have locations, which are taken out."""
+        located = before.splitlines() + after.splitlines()
+        before, after = _LOCATION.sub("", before), _LOCATION.sub("", after)
         old, new = _comparable(before, after)
         if old == new:
             return None
         first = next((line for line in after.splitlines() if not line.startswith("#")), "")
         subject = " ".join(filter(None, found.groups())) if (found := _SUBJECT.match(first)) else ""
         added, removed = (Counter(new) - Counter(old)), (Counter(old) - Counter(new))
+        lines = zip(old + new, located, strict=True)
+        changed = (whole for line, whole in lines if line in added or line in removed)
+        locations = sorted({x for line in changed for x in _LOCATION.findall(line) if marks_in(x)})
         texts = _packed(before), _packed(after)
-        return cls(name, flag, subject, added.total(), removed.total(), texts)
+        return cls(name, flag, subject, added.total(), removed.total(), texts, locations)
+
+    @property
+    def kernel(self) -> str:
+        """The symbol of the kernel that it ran on, if it ran on one."""
+        return found[0] if (found := _KERNEL.search(self.subject)) else ""
 
     @property
     def before(self) -> str:

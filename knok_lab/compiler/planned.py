@@ -33,6 +33,9 @@ class PlannedProgram(Program):
     def compilation(self) -> Compilation:
         return replace(self._module[0], report=report_on(self.plan))
 
+    def _has_irees_passes(self, stage: str) -> bool:
+        return stage not in ("input", DISPATCHED)
+
     def passes(self, stage: str) -> list[Pass]:
         """The plan stands in for all the passes by which IREE forms kernels."""
         if stage != DISPATCHED:

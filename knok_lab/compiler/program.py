@@ -1,5 +1,6 @@
 """A function made ready for one target, and its way through IREE's phases."""
 
+import contextlib
 import itertools
 import json
 import time
@@ -113,7 +114,7 @@ class Program:
     @cached_property
     def _module(self) -> tuple[Compilation, bytes]:
         start = time.perf_counter()
-        stored, was_cached = self._compiler.through_cache(self._module_key, self._compile)
+        stored, was_cached = self._compiler.through_cache(self.module_key, self._compile)
         header, _, bytecode = stored.partition(b"\n")
         unfused, report = json.loads(header)
         seconds = time.perf_counter() - start
@@ -218,14 +219,24 @@ class Program:
         require_stage(stage)
         return self._job(job, stage, stage, "", () if stage == "input" else self._unfused)
 
+    def _has_irees_passes(self, stage: str) -> bool:
+        return stage != "input"
+
+    def start_passes(self, stage: str) -> None:
+        """Have the compiler begin on what `passes` will ask for."""
+        unfused, name = self._unfused, self.function.name
+        is_cached = disk.has(self._job_key("list_passes", stage, stage, name, unfused))
+        if self._has_irees_passes(stage) and not is_cached:
+            with contextlib.suppress(WorkerFailure, KnokError):  # which `passes` then reports
+                self._ask("start_passes", self._source(stage, name), unfused, stage)
+
     def passes(self, stage: str) -> list[Pass]:
         """Those of the phase that leads to `stage`, if they changed something."""
         require_stage(stage)
-        if stage == "input":
+        if not self._has_irees_passes(stage):
             return []
-        return [
-            Pass(*fields) for fields in self._job("list_passes", stage, stage, "", self._unfused)
-        ]
+        listed = self._job("list_passes", stage, stage, "", self._unfused)
+        return [Pass(*fields) for fields in listed]
 
     def code_lines(self) -> list[tuple[str, str, str]]:
         """The kernels' code for the target, as in `worker/inspect/listing.py`."""
@@ -250,8 +261,13 @@ class Program:
             except WorkerFailure as failure:
                 raise self.explain(failure) from None
 
-        key = self._key(job, self._text_for(stage), name, detail, bool(unfused))
+        key = self._job_key(job, stage, detail, name, unfused)
         return json.loads(self._compiler.through_cache(key, ask)[0])
+
+    def _job_key(
+        self, job: str, stage: str, detail: str, name: str, unfused: Collection[int]
+    ) -> str:
+        return self._key(job, self._text_for(stage), name, detail, bool(unfused))
 
     def _ask(self, job: str, source: Any, unfused: Collection[int], *rest: str) -> Any:
         return self._compiler.ask(job, source, details=(self.options(unfused), *rest))
@@ -260,12 +276,13 @@ class Program:
         return self._compiler.key(what, type(self).__name__, digest(self.function))
 
     @property
-    def _module_key(self) -> str:
+    def module_key(self) -> str:
+        """Equal for programs that compile to the same code."""
         return self._key("module", self._text_for("end"), self.entry)
 
     @property
     def is_cached(self) -> bool:
-        return disk.has(self._module_key)
+        return disk.has(self.module_key)
 
     def _text_for(self, stage: str) -> StageText | None:
         """Any MLIR that stands in for the function at this stage."""

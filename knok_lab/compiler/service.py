@@ -4,10 +4,12 @@ Each job gives something that the cache can hold.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -45,7 +47,7 @@ if _OWN_FLAGS:
 
 _DUMPING = (
     *("--mlir-print-ir-before-all", "--mlir-print-ir-after-all", "--mlir-print-ir-after-change"),
-    *("--mlir-disable-threading", "--mlir-print-local-scope"),
+    *("--mlir-disable-threading", "--mlir-print-local-scope", "--mlir-print-debuginfo"),
     *("--mlir-elide-elementsattrs-if-larger=64", "--mlir-elide-resource-strings-if-larger=64"),
 )
 
@@ -55,6 +57,8 @@ ir.Location.unknown().__enter__()
 
 # The stages of the module that was read last. Reading them all would otherwise be quadratic.
 _kept: dict[Any, dict[str, bytes]] = {}
+_dumps: dict[Any, Future[tuple[list[Pass], bool]]] = {}
+_dumpers = ThreadPoolExecutor(os.process_cpu_count())
 
 
 def _identity(source: Source) -> Any:
@@ -99,22 +103,37 @@ def describe_stage(source: Source, flags: Sequence[str], options: Options, stage
     return json.dumps({"text": text, "lines": lines, "places": list(numbers), "dataflow": walk})
 
 
-def list_passes(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
-    """The flags that dump passes hold for a whole process, so this starts `iree-compile`."""
+def _dumped_passes(module: bytes, flags: Sequence[str]) -> tuple[list[Pass], bool]:
+    """The passes, and whether all ran. The flags that dump them hold for a whole process."""
     from iree.compiler.tools.binaries import find_tool
 
-    pipeline = _at(source, flags, options, STAGES[position(stage) - 1])
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "stage.mlirbc")).write_bytes(serialized(pipeline.module))
-        phases = f"--compile-from={pipeline.phase}", f"--compile-to={stage}"
-        command = [find_tool("iree-compile"), str(path), *phases, *flags, *_OWN_FLAGS, *_DUMPING]
+        (path := Path(folder, "stage.mlirbc")).write_bytes(module)
+        command = [find_tool("iree-compile"), str(path), *flags, *_OWN_FLAGS, *_DUMPING]
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
         ) as process:
             passes = changing_passes(process.stderr or ())
-    if process.returncode and not passes:
+    return passes, not process.returncode
+
+
+def start_passes(source: Source, flags: Sequence[str], options: Options, stage: str) -> None:
+    """Begin what `list_passes` will need, so that several stages take a core each."""
+    if (key := (_identity(source), tuple(flags), options, stage)) not in _dumps:
+        pipeline = _at(source, flags, options, STAGES[position(stage) - 1])
+        phases = f"--compile-from={pipeline.phase}", f"--compile-to={stage}"
+        _dumps[key] = _dumpers.submit(
+            _dumped_passes, serialized(pipeline.module), [*phases, *flags]
+        )
+
+
+def list_passes(source: Source, flags: Sequence[str], options: Options, stage: str) -> str:
+    start_passes(source, flags, options, stage)
+    passes, is_whole = _dumps.pop((_identity(source), tuple(flags), options, stage)).result()
+    pipeline = _at(source, flags, options, STAGES[position(stage) - 1])
+    if not is_whole and not passes:
         pipeline.advance(stage)  # which says why it fails
-    if stage == CONFIGURED and options.retiles and not process.returncode:
+    if stage == CONFIGURED and options.retiles and is_whole:
         module = pipeline.advance(stage, tunes=False)
         before = module.operation.get_asm(use_local_scope=True)
         pipeline.tune()

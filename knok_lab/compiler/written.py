@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from knok_lab.compiler.binary import ENTRY, IreeBinary
-from knok_lab.compiler.passes import Pass
 from knok_lab.compiler.program import Program
 from knok_lab.compiler.targets import Target
 from knok_lab.ir.errors import OptionError
@@ -45,8 +44,8 @@ class WrittenProgram(Program):
         retiles = options.retiles and not self._latest.chooses_tiles
         return replace(options, retiles=retiles, plans_products=retiles)
 
-    def passes(self, stage: str) -> list[Pass]:
-        return [] if stage == self._latest.stage else super().passes(stage)
+    def _has_irees_passes(self, stage: str) -> bool:
+        return stage not in ("input", self._latest.stage)
 
     def code_lines(self) -> list[tuple[str, str, str]]:
         if position(stage := self._latest.stage) > position(GENERATED):

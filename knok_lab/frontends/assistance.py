@@ -21,7 +21,7 @@ from knok_lab.views.card import VIEWS
 _OPTIONS = {name: action for action in PARSER._actions for name in action.option_strings}
 _TARGETS = (*KINDS, "gpu")
 _VALUES = {"-t": _TARGETS, "--target": _TARGETS, "--show": VIEWS}
-_NAME = re.compile(r"(?:(?P<owner>\w+|[])])\.)?(?P<word>\w*)\Z")
+_NAME = re.compile(r"(?:(?P<owner>[\w.]*\w|[])])\.)?(?P<word>\w*)\Z")
 _PROPERTIES = ("shape", "dtype", "ndim", "size", "T", "mT", "at")
 
 
@@ -29,7 +29,8 @@ def _visible(owner: str | None, variables: Mapping[str, Any]) -> Mapping[str, An
     """Our names after `owner` and a dot, or with no dot. An unknown owner is taken for a tensor."""
     if owner is None:
         return {name: meaning for name, meaning in BUILTINS.items() if name not in variables}
-    if owner in variables and not isinstance(variables[owner], np.ndarray):
+    root = owner.partition(".")[0]
+    if root in variables and not isinstance(variables[root], np.ndarray):
         return {}
     if owner == "inputs":
         return {name: getattr(inputs, name) for name in inputs.__all__}

@@ -1,11 +1,12 @@
 """The rules by which users' data becomes an array of a declared element type."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from knok_lab.ir.errors import DTypeError
-from knok_lab.ir.types import Array, DType, Shape, describe_array
+from knok_lab.ir.types import Array, DType, Shape, bf16, describe_array
 
 _CACHE_LINE = 64
 _LARGEST_F16 = 65504.0
@@ -22,6 +23,9 @@ def as_array(data: Any) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise DTypeError("a masked array would lose its mask", "Fill it first: data.filled(0).")
     try:
+        if str(getattr(data, "dtype", "")) == "torch.bfloat16":  # which NumPy cannot take
+            bits = np.asarray(data.view(sys.modules["torch"].int16))
+            return bits.view(bf16.dtype)
         dlpack_only = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
         array = np.from_dlpack(data) if dlpack_only else np.asarray(data)
     except (ValueError, TypeError, RuntimeError, BufferError) as error:

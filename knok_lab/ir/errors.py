@@ -102,6 +102,13 @@ class MissingArtifactVariant(ArtifactError):
         self.args = function_name, driver, drivers  # so that it can be pickled
 
 
+class Interrupted(KeyboardInterrupt):
+    """A cell was interrupted. Where that caught knok-lab is of no use to the user."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["KeyboardInterrupt: the cell was interrupted"]
+
+
 def no_reference() -> SourceError:
     return SourceError(
         "imported MLIR has no NumPy reference",

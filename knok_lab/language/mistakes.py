@@ -1,14 +1,18 @@
 """Turns whatever the user's code raises into a short error at their line."""
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
+from types import FrameType
 
-from knok_lab.ir.errors import (
-    KnokError,
-    SourceError,
-    nearest,
-)
-from knok_lab.language.sites import Sites, describe_exception
+from knok_lab.ir.errors import KnokError, SourceError, nearest
+from knok_lab.language.advice import advise
+from knok_lab.language.sites import Sites, describe_exception, is_installed
+
+
+def _users_frame(error: Exception) -> FrameType | None:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return next((x for x in reversed(frames) if not is_installed(x.f_code.co_filename)), None)
 
 
 @contextlib.contextmanager
@@ -17,9 +21,12 @@ def user_errors(known_names: Callable[[], Iterator[str]]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        path = Sites().raised_at(error)
         found = error if isinstance(error, KnokError) else _translate(error, known_names)
-        raise found.at(path).with_traceback(None) from None
+        is_new, frame = not found.path, _users_frame(error)
+        found.at(Sites().raised_at(error))
+        if is_new and found.path:
+            advise(found, error, frame, {*known_names(), *(frame.f_locals if frame else ())})
+        raise found.with_traceback(None) from None
 
 
 class UnknownName(SourceError):

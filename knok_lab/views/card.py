@@ -4,10 +4,11 @@ import base64
 import gzip
 import importlib.resources
 import json
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
@@ -36,6 +37,31 @@ class Shown:
     html: Markup
 
 
+class Difference(NamedTuple):
+    label: str
+    before: str
+    after: str
+    remark: str = ""
+    tone: str = "plain"
+
+    def __str__(self) -> str:
+        values = self.after if self.before == self.after else f"{self.before} → {self.after}"
+        return f"{self.label} {values}" + (f" ({self.remark})" if self.remark else "")
+
+
+class Change(NamedTuple):
+    """Since the cell's last run."""
+
+    differences: Sequence[Difference]
+    ops: Sequence[int]  # that are new or changed, as ranges
+
+    def __str__(self) -> str:
+        return f"Since the last run: {', '.join(map(str, self.differences))}."
+
+    def as_document(self) -> dict[str, Any]:
+        return {"differences": [x._asdict() for x in self.differences], "ops": self.ops}
+
+
 @dataclass
 class Card:
     signature: str
@@ -49,21 +75,26 @@ class Card:
     is_busy: bool = True
     mlir: str = ""
     rewrites: list[dict[str, str]] = field(default_factory=list)
+    first_rewrite: int = 0  # the one that the tab opens on
     inputs: list[tuple[str, str, str]] = field(default_factory=list)  # name, type, source
     results: list[Shown] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     steps: list[tuple[str, str]] = field(default_factory=list)  # what took how long
     timing: Timing | None = None
+    largest_error: float | None = None  # against the reference
+    change: Change | None = None
     error: str = ""
     device: str = ""
     timeline: Sequence[dict[str, str]] = tuple(TIMELINE)
     answers: dict[str, str] = field(default_factory=dict)  # by question, from `pack`
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)  # which both of its outputs have
 
     @property
     def median(self) -> str:
         if self.timing is None:
             return ""
-        return format_seconds(self.timing.median) + (f" on {self.device}" if self.device else "")
+        time = ("about " if self.timing.is_unsteady else "") + format_seconds(self.timing.median)
+        return time + (f" on {self.device}" if self.device else "")
 
 
 def pack(answer: Any) -> str:
@@ -93,6 +124,7 @@ def as_text(card: Card) -> str:
     lines = [
         card.signature,
         " · ".join(filter(None, (card.target, card.status, card.median, speed))),
+        *([str(card.change)] if card.change else []),
     ]
     for title, body in sections.items():
         lines += ["", title, *(f"  {line}" for line in body)] if body else []
@@ -156,6 +188,7 @@ def as_html(card: Card) -> str:
     )
     panels = tag("div", _result_panel(card), _timing_panel(card), style="flex:1;min-width:300px")
     parts = [tag("div", picture, panels, style="display:flex;flex-wrap:wrap;gap:0 24px")]
+    parts += [tag("div", str(card.change))] if card.change else []
     parts += map(preformatted, card.notes)
     if card.rewrites[1:]:
         listed = preformatted("\n".join(_rewrite_lines(card)))
@@ -166,7 +199,7 @@ def as_html(card: Card) -> str:
     style = f"border:{RULE};border-radius:6px;font-size:13px;width:100%;box-sizing:border-box"
     sheet = tag("style", Markup(asset("saved.css")))
     # The live card compares this with its own state, to tell whether the notebook holds that.
-    classes = f"knok-saved knok-holds-{card.target}-{len(card.answers)}"
+    classes = f"knok-saved knok-of-{card.key} knok-holds-{card.target}-{len(card.answers)}"
     return str(sheet + tag("div", header, body, class_=classes, style=style))
 
 
@@ -185,11 +218,14 @@ def as_document(card: Card) -> dict[str, Any]:
         "timeline": list(card.timeline),
         "answers": dict(card.answers),
         "rewrites": card.rewrites,
+        "firstRewrite": card.first_rewrite,
         "summaries": [f"{result.title}: {result.summary}" for result in card.results],
         "result": str(_result_panel(card)),
         "timing": str(_timing_panel(card)),
         "notes": card.notes,
         "error": card.error,
+        "key": card.key,
+        "change": card.change and card.change.as_document(),
     }
 
 

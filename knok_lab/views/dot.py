@@ -52,7 +52,7 @@ def _text(text: str) -> str:
 def _box(box: Box) -> str:
     fill, outline = _COLOURS[box.kind]
     rows = [f"<b>{_text(box.title)}</b>"]
-    rows += [f'<font point-size="10" color="#55606b">{_text(line)}</font>' for line in box.details]
+    rows += [f'<font point-size="11" color="#55606b">{_text(line)}</font>' for line in box.details]
     table = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
     return (
         f'{box.id} [id="box-{box.id}" class="{box.kind}" fillcolor="{fill}" color="{outline}" '
@@ -114,9 +114,9 @@ def write_dot(items: Sequence[Box | Cluster], edges: Sequence[Edge]) -> str:
         [
             "digraph knok {",
             f'graph [bgcolor=transparent pad=0.1 nodesep=0.25 ranksep=0.26 fontname="{_FONT}" '
-            'fontsize=10 fontcolor="#55606b" labeljust=l style=rounded color="#b6bec7" '
+            'fontsize=11 fontcolor="#55606b" labeljust=l style=rounded color="#b6bec7" '
             f"{hurry if len(statements) > _FINE_LAYOUT_BOXES else ''}]",
-            f'node [shape=box style="rounded,filled" fontname="{_FONT}" fontsize=12 '
+            f'node [shape=box style="rounded,filled" fontname="{_FONT}" fontsize=12.5 '
             'fontcolor="#1c2733" margin="0.13,0.05" height=0.3]',
             'edge [color="#8a94a0" arrowsize=0.6]',
             *statements,

@@ -1,10 +1,9 @@
 """Draws a graph, with each call and repeat either folded into a box or opened in place."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from knok_lab.analysis.kernels import Link, spans_of
-from knok_lab.analysis.ops import TOP, Ops, facts_of, outputs_of, type_names
+from knok_lab.analysis.ops import TOP, Ops, facts_of, outputs_of, shown_name, type_names
 from knok_lab.ir.control import control_of
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Span
@@ -79,11 +78,6 @@ def _held_inside(scope: _Scope, nodes: Sequence[Node]) -> set[Value]:
     return arrays if len(arrays) > _MOST_DRAWN_ARRAYS else set()
 
 
-def _shown_name(value: Value) -> str:
-    """An exporter's name for a value is a path that only repeats its op's, or a serial number."""
-    return "" if not value.name or re.search(r"/|^_v_\d+$", value.name) else value.name
-
-
 class _Painter:
     def __init__(
         self, ops: Ops, toggled: Collection[str], link: Callable[[Iterable[int]], Link]
@@ -96,7 +90,8 @@ class _Painter:
             "op": numbers[-1],
             "facts": facts_of([self.ops.nodes[number] for number in numbers], path),
             "tip": f"{path[0]}: {path[0].line_text.strip()[:200]}" if path else "",
-            **({"fold": fold, "words": self._words(numbers)} if fold else {}),
+            "words": self._words(numbers),
+            **({"fold": fold} if fold else {}),
         }
 
     def feeders(self, scope: _Scope, values: Iterable[Value], items: Items) -> list[int]:
@@ -163,7 +158,7 @@ class _Painter:
             feeders = self.feeders(scope, (value for value in read if value not in held), items)
         outputs = outputs_of(nodes, scope.function.results)
         is_module = nodes[-1].op == "call" and not nodes[-1].origin.span  # it goes by its own name
-        names = "" if is_module else ", ".join(filter(None, map(_shown_name, outputs)))
+        names = "" if is_module else ", ".join(filter(None, map(shown_name, outputs)))
         title, types = self._title(scope, nodes[-1]), type_names(outputs)
         size = format_bytes(sum(value.type.nbytes for value in held))
         if held:
@@ -178,7 +173,7 @@ class _Painter:
         scope.boxes.update((value, box.id) for node in nodes for value in node.results)
 
     def _words(self, numbers: Sequence[int]) -> str:
-        """What a search finds inside a fold."""
+        """What a search finds, beside the box's own text. Those of a fold are found inside it."""
         nodes = [self.ops.nodes[number] for number in self.ops.covered(numbers)]
         names = (v.name for node in nodes for v in node.results if v.name)
         calls = (node.origin.span.call_name for node in nodes if node.origin.span)
@@ -221,7 +216,7 @@ class _Painter:
             elif node.op != "constant":
                 self._op(scope, [number], inside)
         title = part.title if part.parts else self._title(scope, last)
-        names = () if part.parts else filter(None, map(_shown_name, last.results[:1]))
+        names = () if part.parts else filter(None, map(shown_name, last.results[:1]))
         title += "".join(f" → {name}" for name in names)
         inside = inside or [self.picture.box("op", "unchanged")]
         items.append(cluster := Cluster(f"▾ {title}", inside, self.picture.next_id()))

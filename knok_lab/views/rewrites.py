@@ -6,7 +6,6 @@ from typing import Any
 from knok_lab.analysis.ops import Ops
 from knok_lab.ir.nodes import Function
 from knok_lab.transforms.optimizer import Optimized
-from knok_lab.transforms.rewriter import inline
 from knok_lab.transforms.steps import Step
 from knok_lab.views.painter import graph_picture
 
@@ -18,13 +17,14 @@ class Rewrite:
     heading: dict[str, str]  # a title, a place and an explanation
     subject: Step | tuple[Function, Function]
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether it is a step whose two small pictures plainly differ."""
+        return isinstance(self.subject, Step) and self.subject.rule not in ("inline", "dead_code")
+
     def pictures(self) -> dict[str, Any]:
         subject = self.subject
-        sides = (
-            (subject.before, subject.after)
-            if isinstance(subject, Step)
-            else (inline(subject[0]), subject[1])
-        )
+        sides = (subject.before, subject.after) if isinstance(subject, Step) else subject
         before, after = (graph_picture(Ops(side), by_node=True).as_document() for side in sides)
         return {"before": before, "after": after}
 
@@ -39,6 +39,8 @@ def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
     if len(steps) > _MOST_STEPS:
         steps = tuple(step for step in steps if step.rule != "inline")[:_MOST_STEPS]
     summary = f"{written.size:,} primitives become {optimized.function.size:,}."
+    if not optimized.steps:
+        summary = "The optimizer found nothing to change."
     if len(steps) < len(optimized.steps):
         summary += f" {len(steps)} steps are listed here, and .steps has them all."
     count = f"{len(optimized.steps):,} step" + ("s" if len(optimized.steps) != 1 else "")

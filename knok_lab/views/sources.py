@@ -25,6 +25,14 @@ def _shown_lines(source: Source, spans: Sequence[Span]) -> list[int]:
     return [number for number in sorted(near) if written and written[0] <= number <= written[-1]]
 
 
+def _last_whole(ops: Ops, numbers: Sequence[int]) -> int:
+    """The op that has an expression's value: a call, and not the last op inside it."""
+    inside, number = set(numbers), max(numbers)
+    while ops.parents.get(number) in inside:
+        number = ops.parents[number]
+    return number
+
+
 def source_document(ops: Ops, parameters: Sequence[Span | None]) -> list[dict[str, Any]]:
     """`Source` in document.ts, for each cell or file."""
     made: dict[Span, list[int]] = defaultdict(list)
@@ -52,7 +60,8 @@ def source_document(ops: Ops, parameters: Sequence[Span | None]) -> list[dict[st
                 "label": label,
                 "lines": [(number, lines[number - 1]) for number in _shown_lines(source, spans)],
                 "spans": [
-                    {"at": at, "ops": as_ranges(numbers)} for at, numbers in expressions.items()
+                    {"at": at, "ops": as_ranges(numbers), "op": _last_whole(ops, numbers)}
+                    for at, numbers in expressions.items()
                 ],
             }
         )

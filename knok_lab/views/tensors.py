@@ -26,6 +26,8 @@ def format_number(number: Any) -> str:
     if isinstance(number, np.bool_ | np.integer):
         return str(number)
     size = abs(float(number))
+    if 1e4 <= size < 1e9:
+        return f"{float(number):.0f}"
     return f"{float(number):.3f}" if size == 0 or 0.01 <= size < 1e4 else f"{float(number):.2e}"
 
 

@@ -20,7 +20,27 @@ export interface CardDocument {
   timing: string;
   notes: string[];
   error: string;
+  /** A card of 0.1.0 lacks the rest. Both of a card's outputs have its `key`. */
+  key?: string;
+  firstRewrite?: number;
+  change?: Change | null;
 }
+
+/** Since the cell's last run. `ops` are those that are new or changed. */
+export interface Change {
+  differences: Difference[];
+  ops: Ranges;
+}
+
+export interface Difference {
+  label: string;
+  before: string;
+  after: string;
+  remark: string;
+  tone: CardDocument["tone"];
+}
+
+export const nameOf = ({ signature }: CardDocument) => signature.slice(0, signature.indexOf("("));
 
 export const MIME_TYPE = "application/vnd.knok-lab.card+json";
 
@@ -52,13 +72,15 @@ export interface Answers {
   /** Followed by the toggled folds, sorted and joined by commas. */
   graph: Picture;
   source: Source[];
-  op: { title: string; facts: Fact[]; values: string[]; remark: string };
+  op: { title: string; facts: Fact[]; values: string[]; labels?: string[]; remark: string };
   rewrite: { before: Picture; after: Picture };
   /** `lines` gives each line's place in `links`. */
   text: { text: string; lines: number[]; links: Link[] };
   picture: Picture;
   passes: Pass[];
   diff: string;
+  /** Followed by `ir`, `plan` or `mlir`: a diff with the cell's last run. */
+  change: string;
   kernels: Kernel[];
   memory: Memory;
   profile: Profile;
@@ -102,7 +124,7 @@ export interface Mark {
   facts?: Fact[];
   tip?: string;
   fold?: string;
-  /** The names inside a fold. */
+  /** What else a search finds, such as the names inside a fold. */
   words?: string;
   /** A box that this one only repeats. */
   same?: number;
@@ -114,7 +136,8 @@ export type Extent = [number, number, number, number];
 export interface Source {
   label: string;
   lines: [number, string][];
-  spans: { at: Extent; ops: Ranges }[];
+  /** `op` has the expression's value. */
+  spans: { at: Extent; ops: Ranges; op?: number }[];
 }
 
 export interface Pass {
@@ -123,6 +146,8 @@ export interface Pass {
   subject: string;
   added: number;
   removed: number;
+  /** What it changed. */
+  link?: Link;
 }
 
 export interface Kernel {
@@ -175,11 +200,33 @@ export interface Profile {
     bytes: string;
     lines: string;
   }[];
+  /** A card of 0.1.0 lacks the rest. There is a stake for each finding. */
+  stakes?: { time: string; kernels: number[] }[];
+  /** By `line`, `layer`, `op` and `kernel`, the slowest first. */
+  totals?: Record<string, Total[]>;
+  heat?: [op: number, seconds: number][];
+  timeline?: Timeline;
+}
+
+export interface Total {
+  link: Required<Omit<Link, "rough">>;
+  name: string;
+  line: number;
+  count: number;
+  seconds: number;
+  time: string;
+  share: number;
+}
+
+export interface Timeline {
+  threads: string[];
+  events: [thread: number, start: number, seconds: number, kernels: number[]][];
+  remark: string;
 }
 
 /** A live kernel. A saved card has none. */
 export interface Host {
   ask(question: string): Promise<string>;
   retarget(target: string): Promise<unknown>;
-  keepEverything(): Promise<unknown>;
+  keepEverything(report: (step: string) => void): Promise<unknown>;
 }

@@ -32,6 +32,13 @@ export function select(
   return made;
 }
 
+export function searchBox(label: string, action: () => void): HTMLInputElement {
+  const made = element("input", "");
+  [made.type, made.placeholder, made.ariaLabel] = ["search", "Search", label];
+  made.addEventListener("input", action);
+  return made;
+}
+
 export function drawn(name: string, settings: Record<string, string | number>, text = "") {
   const made = document.createElementNS("http://www.w3.org/2000/svg", name) as SVGElement;
   for (const [key, value] of Object.entries(settings)) made.setAttribute(key, String(value));
@@ -57,7 +64,7 @@ export const ARROW_STEPS: Record<string, number> = {
 /** Lets the arrow keys move among a container's buttons, and press the one they reach. */
 export function withArrowKeys<T extends HTMLElement>(container: T): T {
   container.addEventListener("keydown", (event) => {
-    const items = [...container.querySelectorAll<HTMLElement>(":scope > button")];
+    const items = [...container.querySelectorAll<HTMLElement>(":scope > button:not([hidden])")];
     const place = items.indexOf(event.target as HTMLElement);
     const item = place < 0 ? undefined : items[place + (ARROW_STEPS[event.key] ?? Number.NaN)];
     if (!item) return;

@@ -5,8 +5,12 @@ export interface Selection {
   /** The box that was clicked, with its title, if it was one of the graph's. */
   mark?: Mark;
   title?: string;
+  /** The op that has its value, if that is known. */
+  op?: number;
   /** It stands for whole kernels, and not for ops wherever they are. */
   isKernel?: boolean;
+  /** It stands for ops all over the graph, which have no one value. */
+  isTotal?: boolean;
 }
 
 export function overlap(first: Ranges, second: Ranges): boolean {
@@ -62,7 +66,7 @@ export function expressionAt(source: Source, line: number, column: number): Sele
   const span =
     spans.find(({ at }) => holds(at, line, column)) ??
     spans.findLast(({ at }) => at[0] === line && at[1] > column);
-  return span && { link: { ops: span.ops } };
+  return span && { link: { ops: span.ops }, op: span.op };
 }
 
 export function litExtents(source: Source, selection?: Selection): Extent[] {

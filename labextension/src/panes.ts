@@ -1,7 +1,9 @@
+import { divider } from "./divider";
 import type { CardDocument } from "./document";
 import { button, element, parse, select, withArrowKeys } from "./dom";
 import type { Selection } from "./links";
 import { type Context, Slot, type View, waiting } from "./view";
+import { changeView, DIFFS } from "./views/changes";
 import { graphView } from "./views/graph";
 import { kernelsView } from "./views/kernels";
 import { memoryView } from "./views/memory";
@@ -19,9 +21,10 @@ const TABS: Record<string, [string, string]> = {
   kernels: ["Kernels", "overlay"],
   assembly: ["Assembly", "source"],
   memory: ["Memory", "source"],
-  profile: ["Profile", "roofline"],
+  profile: ["Profile", "source"],
   result: ["Result", ""],
   timing: ["Timing", ""],
+  changes: ["Changes", "graph"],
 };
 const COMPANIONS: [string, string][] = [
   ["source", "Source"],
@@ -52,7 +55,9 @@ export class Panes {
   });
   private readonly slots: [Slot, Slot];
   private readonly companions: Record<string, string> = {};
-  private tab: string;
+  private readonly divider = divider(this.body);
+  tab: string;
+  private diff = "ir";
   private stage = "input";
   private showsPasses = false;
 
@@ -76,7 +81,7 @@ export class Panes {
       this.timeline.append(step);
     }
     this.lowering.append(this.timeline, element("div", "knok-step", this.about, this.passes));
-    this.body.append(...this.slots.map((slot) => slot.node));
+    this.body.append(this.slots[0].node, this.divider, this.slots[1].node);
     this.node.append(
       element("div", "knok-bar-row", this.tabs, this.choices),
       this.lowering,
@@ -88,12 +93,19 @@ export class Panes {
     if (document.target !== this.document.target) {
       for (const slot of this.slots) slot.forget();
     }
+    if (document.view !== this.document.view && document.view === "assembly") this.tab = "assembly";
+    if (this.tab === "changes" && !document.change) this.tab = "graph";
     this.document = document;
     this.draw();
   }
 
   light(selection: Selection | undefined, from?: Element): void {
     for (const slot of this.slots) slot.light(selection, !from || !slot.node.contains(from));
+  }
+
+  openDiff(kind: string): void {
+    this.diff = kind;
+    this.go("changes", this.stage);
   }
 
   private go(tab: string, stage: string): void {
@@ -112,6 +124,7 @@ export class Panes {
     for (const item of this.tabs.querySelectorAll("button")) {
       item.ariaSelected = String(item.name === tab);
       item.tabIndex = item.name === tab ? 0 : -1;
+      item.hidden = item.name === "changes" && !document.change;
     }
     for (const item of this.timeline.querySelectorAll("button")) {
       item.ariaCurrent = item.name === stage ? "step" : null;
@@ -125,7 +138,7 @@ export class Panes {
 
     const [left, right] = this.slots;
     this.fill(left, main);
-    right.node.hidden = !companion || companion === "none";
+    right.node.hidden = this.divider.hidden = !companion || companion === "none";
     if (!right.node.hidden) this.fill(right, companion);
     this.body.dataset.view = main;
   }
@@ -138,11 +151,13 @@ export class Panes {
     });
     const names = this.document.timeline.map(({ name }): [string, string] => [name, name]);
     const stages = select("Stage", names, this.stage, (stage) => this.go(this.tab, stage));
+    const diffs = select("Diff", Object.entries(DIFFS), this.diff, (kind) => this.openDiff(kind));
     this.choices.replaceChildren(
+      ...(this.tab === "changes" ? [diffs] : []),
       ...(companion ? ["Beside", beside] : []),
       ...(offersStages ? [stages] : []),
     );
-    [beside, stages].find(({ ariaLabel }) => ariaLabel === focused)?.focus();
+    [diffs, beside, stages].find(({ ariaLabel }) => ariaLabel === focused)?.focus();
   }
 
   private fill(slot: Slot, name: string): void {
@@ -157,7 +172,9 @@ export class Panes {
       return content ? { node: element("div", "knok-panel", content) } : missing();
     };
     const rewrites = () =>
-      document.rewrites.length ? rewritesView(context, document.rewrites) : missing();
+      document.rewrites.length
+        ? rewritesView(context, document.rewrites, document.firstRewrite)
+        : missing();
     const progress = `${document.status} ${document.busy} ${document.summaries.length}`;
     // What else a view depends on, and how to make it.
     const views: Record<string, [string, () => View]> = {
@@ -173,6 +190,7 @@ export class Panes {
       memory: ["", () => memoryView(context)],
       profile: ["", () => profileView(context)],
       roofline: ["", () => rooflineView(context)],
+      changes: [this.diff, () => changeView(context, this.diff)],
       result: [progress, () => panel(document.result)],
       timing: [progress, () => panel(document.timing)],
     };

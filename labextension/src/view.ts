@@ -1,6 +1,7 @@
 import { type Library, NotSaved } from "./answers";
-import type { Profile } from "./document";
+import type { Profile, Ranges } from "./document";
 import { element } from "./dom";
+import type { Heat } from "./heat";
 import type { Selection } from "./links";
 
 export interface View {
@@ -14,9 +15,11 @@ export interface Context {
   library: Library;
   selection?: Selection;
   select(selection: Selection | undefined, from?: Element): void;
-  /** Fires `profiled` once the kernels have been timed. */
-  events: EventTarget;
   profile(): Promise<Profile>;
+  /** It comes once the kernels have been timed, which nothing does unasked. */
+  heat: Promise<Heat>;
+  /** The ops that are new or changed since the cell's last run. */
+  changed: Ranges;
 }
 
 export const waiting = (text: string) =>

@@ -6,6 +6,7 @@ interface Reply {
   id: string;
   answer: string;
   error?: string;
+  progress?: string;
 }
 
 /** The part of anywidget's model that is used here. */
@@ -44,10 +45,31 @@ function isUnsaved(live: HTMLElement, bundle: Bundle): boolean {
   return Boolean(saved && !saved.dataset.knokSaves && !saved.classList.contains(state));
 }
 
+/** The selector of the saved output that goes with this widget, in any front end. */
+function twinOf(model: Model): string {
+  const { key } = model.get("bundle")[MIME_TYPE];
+  return `.knok-of-${key}, .knok-saved[data-key="${key}"]`;
+}
+
+const rendered = new Set<string>();
+
 export default {
+  /** anywidget never renders a widget that took it over two seconds to load, so ask for another. */
+  initialize({ model }: { model: Model }) {
+    const timer = setTimeout(() => {
+      const isWaiting = document.querySelector(twinOf(model))?.checkVisibility();
+      if (isWaiting && !rendered.has(twinOf(model))) model.send({ id: "", stalled: true });
+    }, SETTLING_MS);
+    return () => clearTimeout(timer);
+  },
+
   render({ model, el }: { model: Model; el: HTMLElement }) {
+    rendered.add(twinOf(model));
+    const hider = document.head.appendChild(document.createElement("style"));
+    hider.textContent = `${twinOf(model)} { display: none }`;
     const pending = new Map<string, (reply: Partial<Reply>) => void>();
     let isGone = false;
+    let showProgress: ((step: string) => void) | undefined;
     const ask = (request: object) =>
       new Promise<string>((resolve, reject) => {
         if (isGone) return reject(new Error(GONE));
@@ -67,7 +89,9 @@ export default {
       isGone = true;
       for (const settle of pending.values()) settle({ error: GONE });
     };
-    model.on("msg:custom", (reply) => pending.get(reply.id)?.(reply));
+    model.on("msg:custom", (reply) =>
+      reply.progress ? showProgress?.(reply.progress) : pending.get(reply.id)?.(reply),
+    );
     const { statusChanged, disposed } = model.widget_manager?.kernel ?? {};
     const watch: Listener = (_, status) => /dead|restarting/.test(status) && giveUp();
     statusChanged?.connect(watch);
@@ -77,7 +101,10 @@ export default {
     const card = new Card(model.get("bundle")[MIME_TYPE], {
       ask: (question) => ask({ question }),
       retarget: (target) => ask({ target }),
-      keepEverything: () => ask({}),
+      keepEverything(report) {
+        showProgress = report;
+        return ask({});
+      },
     });
     let timer: number | undefined;
     const keepSaved = () => {
@@ -93,9 +120,17 @@ export default {
       keepSaved();
     });
     el.append(card.node);
+    const arrival = new ResizeObserver(() => {
+      if (!el.isConnected) return;
+      arrival.disconnect();
+      send(el, "knok-live", card.shown);
+    });
+    arrival.observe(card.node);
     keepSaved();
     return () => {
       clearTimeout(timer);
+      hider.remove();
+      arrival.disconnect();
       statusChanged?.disconnect(watch);
       disposed?.disconnect(giveUp);
       giveUp();

@@ -17,6 +17,7 @@ from knok_lab.runtime.memory import ALWAYS_FITS
 from knok_lab.runtime.native import entry
 from knok_lab.runtime.native.encoding import Encoding
 from knok_lab.runtime.native.loading import runtime
+from knok_lab.runtime.native.records import MOST_EVENTS, Event, Timing, Track
 from knok_lab.runtime.native.weights import packed_weight
 from knok_lab.runtime.timing import Samples, measure
 from knok_lab.runtime.variables import Variable
@@ -156,7 +157,7 @@ class NativeExecutable:
     def launch_times(self, arguments: Sequence[Array], calls: int) -> tuple[Array, Array]:
         """For each launch in the plan: its seconds in each of the calls, and its runs in one."""
         copies, reset = self._trial(arguments)
-        times = np.zeros((calls, self._step_count + 1, 2), np.int64)
+        times = np.zeros((calls, self._step_count + 1, len(Timing.fields())), np.int64)
         for row in times:
             reset()
             self._run(copies, row)
@@ -166,3 +167,24 @@ class NativeExecutable:
             seconds[links] *= seconds[whole] / np.maximum(seconds[links].sum(0), 1e-12)
             runs[links] = runs[whole]
         return seconds[self._launches], runs[self._launches]
+
+    def launch_events(self, arguments: Sequence[Array]) -> list[list[tuple[range, int, int]]]:
+        """For each thread, in one call: which of the plan's launches it ran, from when until when.
+
+        The launches of a chain take turns, so they share an event. Times are in nanoseconds.
+        """
+        events = np.zeros((self._runtime.threads, MOST_EVENTS, len(Event.fields())), np.int64)
+        times = np.zeros((self._step_count + 1, len(Timing.fields())), np.int64)
+        copies, reset = self._trial(arguments)
+        for _ in range(2):  # the first call wakes the threads
+            tracks = np.array([Track.words(events=track.ctypes.data) for track in events], np.int64)
+            times[:] = Timing.words(tracks=tracks.ctypes.data)
+            reset()
+            self._run(copies, times)
+        launches = {step: range(n, n + 1) for n, step in enumerate(self._launches)}
+        for whole, *links in self._chains:
+            launches[whole] = range(launches[links[0]].start, launches[links[-1]].stop)
+        return [
+            [(launches[step], start, stop) for step, _, start, stop in track[:count].tolist()]
+            for track, (_, count) in zip(events, tracks, strict=True)
+        ]

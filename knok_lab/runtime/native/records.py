@@ -8,6 +8,7 @@ LAUNCH, COPY, CHECK, JUMP, JUMP_UNLESS, BEGIN_LOOP, NEXT, POINT, SWAP, SAVE, TIL
 )
 
 MOST_BINDINGS = 32
+MOST_EVENTS = 2000  # on one thread's track
 
 
 class NdArray(Record):
@@ -149,6 +150,30 @@ class TileBinding(Record):
 class Timing(Record):
     nanoseconds: Shared
     runs: Shared
+    tracks: Track  # one for each thread, if a timeline is wanted
+
+
+class Event(Record):
+    """Times are in nanoseconds."""
+
+    step: int
+    launched: int  # when this run of the step began, which tells it from the next
+    start: int
+    stop: int
+
+
+class Track(Record):
+    events: Event
+    count: int
+
+
+class Recorded(Record):
+    """A launch whose workgroups are noted on their threads' tracks."""
+
+    kernel: int
+    step: int
+    launched: int
+    tracks: Track
 
 
 class Row(Record):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from knok_lab.runtime.native.language import WORD, Record, Words, copy_bytes, load_byte
+from knok_lab.runtime.native.language import WORD, Record, Words, copy_bytes, load_byte, on_stack
 from knok_lab.runtime.native.pool import run_kernel
+from knok_lab.runtime.native.recording import run_recorded
 from knok_lab.runtime.native.records import (
     BEGIN_LOOP,
     CHECK,
@@ -20,6 +21,7 @@ from knok_lab.runtime.native.records import (
     Call,
     Dispatch,
     Parts,
+    Recorded,
     Row,
     Step,
 )
@@ -30,6 +32,7 @@ COPIED_PART = 2**16  # bytes that one workgroup copies
 INTERRUPTED = -1
 _LOOP_STEP_NANOSECONDS = 20
 SAVED_NOTE_BYTES = 2 * WORD
+_RECORDED_BYTES = Recorded.nbytes()
 
 
 class _Note(Record):
@@ -41,6 +44,14 @@ class _Note(Record):
 
 def _run_timed(call: Call, kernel: Any, place: int) -> None:
     start = call.times and now()
+    if call.times and call.times[place].tracks:
+        recorded = Recorded(on_stack(_RECORDED_BYTES))
+        recorded.kernel = kernel
+        recorded.step = place
+        recorded.launched = start
+        recorded.tracks = call.times[place].tracks
+        call.dispatch.constants = recorded
+        kernel = run_recorded
     run_kernel(call, kernel, call.program.steps[place])
     if call.times:
         call.times[place].nanoseconds += now() - start

@@ -54,11 +54,25 @@ def work(op: Any) -> tuple[tuple[Chain, ...], ...]:
     return tuple(found)
 
 
+def _picked_bytes(tensor: Any) -> int | None:
+    """If a kernel only picks elements from it, as a gather does: those that its loops reach."""
+    picked = 0
+    for reader in (use.owner for use in tensor.uses):
+        is_pick = reader.name == "tensor.extract" and reader.parent.name == "linalg.generic"
+        is_gather = reader.name == "iree_linalg_ext.gather" and reader.operands[0] == tensor
+        if not (is_pick or is_gather):
+            return None
+        result = (reader.parent if is_pick else reader).results[0]
+        picked += _nbytes(tensor) * math.prod(result.type.shape) // math.prod(tensor.type.shape)
+    return picked
+
+
 def traffic(op: Any) -> int:
     """The bytes that a kernel loads and stores, counting each once."""
     loaded = (step.results[0] for step in within(op) if ".load" in step.name)
     stored = (step.operands[0] for step in within(op) if ".store" in step.name)
-    return sum(map(_nbytes, (*loaded, *stored)))
+    read = (min(_picked_bytes(x) or size, size) for x in loaded if (size := _nbytes(x)))
+    return sum(read) + sum(map(_nbytes, stored))
 
 
 class _Survey:

@@ -30,6 +30,7 @@ class SavedCard extends Widget implements IRenderMime.IRenderer {
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     this.model = model;
     this.document = model.data[MIME_TYPE] as unknown as CardDocument;
+    this.node.dataset.key = this.document.key ?? "";
     this.card = undefined;
     this.node.replaceChildren();
     this.draw();

@@ -3,9 +3,9 @@ import { button, element } from "../dom";
 import { type Light, lights, selectionOf, setLight } from "../links";
 import { type Grammar, tokens } from "../syntax";
 import type { Context, View } from "../view";
+import { Lines } from "./lines";
 
-const LINE_HEIGHT = 18; // as in code.css
-const LINES_PER_BLOCK = 40;
+const FEWEST_LINES_FOR_TICKS = 40;
 const MOST_TICKS = 200;
 
 export function coloured(grammar: Grammar, text: string): (string | HTMLElement)[] {
@@ -19,75 +19,6 @@ export function coloured(grammar: Grammar, text: string): (string | HTMLElement)
     position = stop;
   }
   return [...parts, text.slice(position)];
-}
-
-/** Any number of lines, of which only those near the viewport are in the page. */
-export class Lines {
-  readonly node = element("div", "knok-code");
-  private readonly sheet = element("div", "knok-sheet");
-  private readonly blocks = new Map<number, HTMLElement>();
-  private top = 0; // a scroller forgets its place while it is out of the page
-
-  constructor(
-    private readonly texts: string[],
-    private readonly row: (text: string, number: number) => HTMLElement,
-  ) {
-    const longest = texts.reduce((most, text) => Math.max(most, text.length), 0);
-    this.sheet.style.height = `${texts.length * LINE_HEIGHT}px`;
-    this.sheet.style.width = `${longest + 16}ch`;
-    this.node.tabIndex = 0;
-    this.node.append(this.sheet);
-    this.node.addEventListener("scroll", () => {
-      this.top = this.node.scrollTop;
-      this.draw();
-    });
-    new ResizeObserver(() => this.scrollTo(this.top)).observe(this.node);
-    this.draw();
-  }
-
-  private scrollTo(top: number): void {
-    this.top = this.node.scrollTop = Math.max(0, top);
-    this.draw();
-  }
-
-  private draw(): void {
-    const height = LINE_HEIGHT * LINES_PER_BLOCK;
-    const first = Math.max(0, Math.floor(this.top / height) - 1);
-    const last = Math.ceil((this.top + this.node.clientHeight) / height);
-    for (const [place, block] of this.blocks) {
-      if (place >= first && place <= last) continue;
-      block.remove();
-      this.blocks.delete(place);
-    }
-    for (let place = first; place <= last; place++) {
-      const start = place * LINES_PER_BLOCK;
-      if (this.blocks.has(place) || start >= this.texts.length) continue;
-      const rows = this.texts.slice(start, start + LINES_PER_BLOCK).map((text, offset) => {
-        const row = this.row(text, start + offset);
-        row.dataset.line = String(start + offset + 1);
-        return row;
-      });
-      const block = element("div", "", ...rows);
-      block.style.top = `${place * height}px`;
-      this.blocks.set(place, block);
-      const later = [...this.blocks.keys()].filter((other) => other > place);
-      this.sheet.insertBefore(block, this.blocks.get(Math.min(...later)) ?? null);
-    }
-  }
-
-  get rows(): [number, HTMLElement][] {
-    const rows = [...this.sheet.querySelectorAll<HTMLElement>("[data-line]")];
-    return rows.map((row) => [Number(row.dataset.line) - 1, row]);
-  }
-
-  isInSight(number: number): boolean {
-    const offset = number * LINE_HEIGHT - this.top;
-    return offset >= 0 && offset < this.node.clientHeight - 4 * LINE_HEIGHT; // above the tools
-  }
-
-  reveal(number: number): void {
-    if (!this.isInSight(number)) this.scrollTo((number - 4) * LINE_HEIGHT);
-  }
 }
 
 /** Highlighted text whose lines are links. Up and Down move through them. */
@@ -122,7 +53,8 @@ export function codeView(context: Context, code: Answers["text"], grammar: Gramm
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!step) return;
     event.preventDefault();
-    choose(cursor + step);
+    const from = cursor < 0 ? starts.find((start) => lines.isInSight(start)) : cursor;
+    choose(from === undefined ? lines.firstInSight : from + step);
     moveTo(cursor);
   });
 
@@ -135,7 +67,12 @@ export function codeView(context: Context, code: Answers["text"], grammar: Gramm
     button("↓", "Next match", () => moveTo(starts.find((s) => s > cursor) ?? starts[0] ?? 0)),
   ];
   const copy = button("Copy", "Copy the text", () => void navigator.clipboard.writeText(code.text));
-  const tools = element("div", "knok-tools", count, ...steppers, copy);
+  const wrap = button("Wrap", "Wrap long lines", () => {
+    wrap.ariaPressed = String(wrap.ariaPressed !== "true");
+    lines.setWrapping(wrap.ariaPressed === "true");
+  });
+  wrap.ariaPressed = "true";
+  const tools = element("div", "knok-tools", count, ...steppers, wrap, copy);
   return {
     node: element("div", "knok-fill", lines.node, ticks, tools),
     light(selection, reveal) {
@@ -148,7 +85,7 @@ export function codeView(context: Context, code: Answers["text"], grammar: Gramm
       for (const stepper of steppers) stepper.hidden = starts.length < 2;
       const heights = new Set(numbers.map((n) => Math.floor((n / texts.length) * MOST_TICKS)));
       ticks.replaceChildren(
-        ...[...(texts.length > LINES_PER_BLOCK ? heights : [])].map((height) => {
+        ...[...(texts.length > FEWEST_LINES_FOR_TICKS ? heights : [])].map((height) => {
           const tick = element("i", "");
           tick.style.top = `${(height * 100) / MOST_TICKS}%`;
           return tick;

@@ -1,9 +1,10 @@
 import { NotSaved } from "../answers";
-import type { Kernel, Profile } from "../document";
+import type { Kernel } from "../document";
 import { button, drawn, element } from "../dom";
+import { type Heat, percent } from "../heat";
 import { overlap } from "../links";
 import { type Context, lazy, type View } from "../view";
-import { kernelColour, shares } from "./kernels";
+import { kernelColour } from "./kernels";
 import { FOLD_HANDLES, type Part, PictureView } from "./picture";
 
 const MOST_BADGES = 3;
@@ -15,13 +16,13 @@ function contains(outer: string, inner: string): boolean {
   return start <= innerStart && innerStop <= stop;
 }
 
-/** The top right corner of a box. Unlike getBBox, this works outside the page. */
-function corner(node: SVGGElement): [number, number] {
+/** A top corner of a box: by default, the right one. Unlike getBBox, this works outside the page. */
+function corner(node: SVGGElement, side = Math.max): [number, number] {
   const points = [
     ...(node.querySelector("path")?.getAttribute("d") ?? "").matchAll(/([-\d.]+),([-\d.]+)/g),
   ];
   const [xs, ys] = [points.map((point) => Number(point[1])), points.map((p) => Number(p[2]))];
-  return [Math.max(...xs), Math.min(...ys)];
+  return [side(...xs), Math.min(...ys)];
 }
 
 function badge(className: string, x: number, y: number, text: string): SVGElement {
@@ -30,16 +31,12 @@ function badge(className: string, x: number, y: number, text: string): SVGElemen
   return made;
 }
 
-/** Marks each box with the kernels that hold its ops, coloured by time if that is known. */
-function overlay(parts: Part[], kernels: Kernel[], profile?: Profile): void {
-  const share = shares(profile);
+/** Marks each box with the kernels that hold its ops. */
+function overlay(parts: Part[], kernels: Kernel[]): void {
   for (const { node, mark } of parts) {
     for (const old of node.querySelectorAll(".knok-badge")) old.remove();
     const own = kernels.filter(({ link }) => overlap(link.ops, mark.link?.ops ?? []));
-    const heat = own.reduce((most, { number }) => Math.max(most, share.get(number) ?? 0), 0);
-    const colour = own[0] && (profile ? "var(--knok-red)" : kernelColour(own[0].number));
-    node.style.setProperty("--knok-tint", colour ?? "");
-    node.style.setProperty("--knok-strength", colour ? `${profile ? 4 + 50 * heat : 22}%` : "");
+    node.style.setProperty("--knok-kernel-tint", own[0] ? kernelColour(own[0].number) : "");
     const [x, y] = corner(node);
     const shown = own.slice(0, own.length > MOST_BADGES ? MOST_BADGES - 1 : MOST_BADGES);
     const labels = shown.map(({ number }) => [String(number), kernelColour(number)]);
@@ -49,6 +46,18 @@ function overlay(parts: Part[], kernels: Kernel[], profile?: Profile): void {
       made.style.setProperty("--knok-kernel", fill);
       node.append(made);
     }
+  }
+}
+
+/** Colours each box, folded or not, by its share of the time. */
+function showHeat(parts: Part[], heat: Heat): void {
+  for (const { node, mark } of parts) {
+    const share = heat.share(mark.link?.ops ?? []);
+    if (!percent(share) || node.classList.contains("knok-hot")) continue;
+    node.classList.add("knok-hot");
+    node.style.setProperty("--knok-strength", `${8 + 42 * share}%`);
+    const [x, y] = corner(node, Math.min);
+    node.append(drawn("text", { class: "knok-share", x: x - 3, y: y + 14 }, percent(share)));
   }
 }
 
@@ -69,16 +78,17 @@ function explorer(context: Context, startsOverlaid: boolean): Promise<View> {
   const drawOverlay = async () => {
     const isOn = toggle.ariaPressed === "true";
     const kernels = isOn ? await library.ask("kernels") : [];
-    const profile = isOn && library.has("profile") ? await library.ask("profile") : undefined;
     view.viewport.node.classList.toggle("knok-overlaid", isOn);
-    overlay(view.parts, kernels, profile);
+    overlay(view.parts, kernels);
   };
   const draw = async (folds: string[]) => {
     view.show(await library.ask("graph", folds.toSorted().join(",")));
     toggled = folds;
     for (const { node, mark } of view.parts) {
       if (mark.fold && mark.link) node.append(badge("knok-opener", ...corner(node), "+"));
+      node.classList.toggle("knok-changed", overlap(mark.link?.ops ?? [], context.changed));
     }
+    void context.heat.then((heat) => showHeat(view.parts, heat));
     view.light(context.selection, false);
   };
   const flip = ({ mark: { fold } }: Part) =>
@@ -103,7 +113,6 @@ function explorer(context: Context, startsOverlaid: boolean): Promise<View> {
   toggle.ariaPressed = String(startsOverlaid);
   view.bar.prepend(toggle);
   view.node.append(problem);
-  context.events.addEventListener("profiled", () => void attempt(drawOverlay));
   const { node } = view.viewport;
   node.addEventListener("click", ({ target, detail }) => {
     const part = view.partAt(target);
@@ -115,6 +124,7 @@ function explorer(context: Context, startsOverlaid: boolean): Promise<View> {
   });
   return draw([]).then(() => {
     if (startsOverlaid) void attempt(drawOverlay);
+    view.viewport.reveal([...node.querySelectorAll(".knok-changed")]);
     return view;
   });
 }

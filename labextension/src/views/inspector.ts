@@ -27,7 +27,7 @@ async function ofOps(context: Context, selection: Selection): Promise<Node[]> {
   const { library } = context;
   const [box, isWhole] = await boxOf(context, selection);
   const { ops } = selection.link;
-  const number = (isWhole ? box?.op : undefined) ?? (ops[1] ?? 1) - 1;
+  const number = (isWhole ? box?.op : undefined) ?? selection.op ?? (ops[1] ?? 1) - 1;
   const heading = element("h4", "", selection.title ?? "");
   const [facts, value] = [
     element("div", ""),
@@ -39,7 +39,10 @@ async function ofOps(context: Context, selection: Selection): Promise<Node[]> {
     (answer) => {
       heading.textContent ||= answer.title;
       if (!isWhole) list(answer.facts);
-      const tables = answer.values.flatMap((markup) => parse(markup) ?? []);
+      const tables = answer.values.flatMap((markup, place) => [
+        element("h4", "", `Value of ${answer.labels?.[place] ?? answer.title}`),
+        parse(markup) ?? "",
+      ]);
       value.replaceChildren(...tables, element("p", "knok-faint", answer.remark));
     },
     (error: Error) => {
@@ -59,7 +62,8 @@ export function inspector(context: Context) {
     node,
     async show(selection?: Selection) {
       const describe = selection?.isKernel ? ofKernels : ofOps;
-      const parts = selection && (await describe(context, selection).catch((e) => [failure(e)]));
+      const single = selection?.isTotal ? undefined : selection;
+      const parts = single && (await describe(context, single).catch((e) => [failure(e)]));
       if (selection === context.selection)
         node.replaceChildren(...(parts?.length ? [...parts, close] : []));
     },

@@ -1,6 +1,6 @@
 import type { Mark, Picture } from "../document";
-import { ARROW_STEPS, button, download, drawn, element, parse } from "../dom";
-import { lights, type Selection, selectionOf, setLight } from "../links";
+import { ARROW_STEPS, button, download, drawn, element, parse, searchBox } from "../dom";
+import { lights, overlap, type Selection, selectionOf, setLight } from "../links";
 import type { Context, View } from "../view";
 import { Viewport } from "./viewport";
 
@@ -21,16 +21,13 @@ export class PictureView implements View {
   readonly bar: HTMLElement;
   parts: Part[] = [];
   private picture?: Picture;
-  private readonly search = element("input", "");
+  private readonly search = searchBox("Search", () => this.find());
   private readonly found = element("span", "knok-faint");
   private hits: Part[] = [];
   private current?: Part;
 
   constructor(private readonly context?: Context) {
     const { search, viewport } = this;
-    search.type = "search";
-    search.placeholder = search.ariaLabel = "Search";
-    search.addEventListener("input", () => this.find());
     search.addEventListener("keydown", ({ key }) => {
       const next = this.hits[this.hits.indexOf(this.current as Part) + 1] ?? this.hits[0];
       if (key === "Enter" && next) this.choose(next);
@@ -57,7 +54,9 @@ export class PictureView implements View {
     viewport.node.addEventListener("keydown", (event) => {
       const step = ARROW_STEPS[event.key];
       const boxes = this.parts.filter(({ mark }) => mark.link || mark.fold);
-      const next = step && !event.shiftKey && boxes[boxes.indexOf(this.current as Part) + step];
+      const lit = boxes.find(({ node }) => node.classList.contains("knok-lit"));
+      const place = boxes.indexOf((this.current ?? lit) as Part);
+      const next = step && !event.shiftKey && boxes[place + step];
       if (!next) return;
       event.preventDefault();
       this.choose(next);
@@ -116,7 +115,16 @@ export class PictureView implements View {
     const has = ({ text, mark }: Part) =>
       `${text} ${mark.words ?? ""}`.toLowerCase().includes(word);
     this.hits = word ? this.parts.filter(has) : [];
-    for (const part of this.parts) part.node.classList.toggle("knok-hit", this.hits.includes(part));
+    // What an opened hit holds stays bright, as it was while it was folded.
+    const opened = this.hits.flatMap(({ mark }) =>
+      mark.link ? [] : [mark.fold?.split("-").map(Number) ?? []],
+    );
+    for (const { node, mark } of this.parts) {
+      const isInside = opened.some((fold) => overlap(fold, mark.link?.ops ?? []));
+      node.classList.toggle("knok-in-hit", isInside);
+    }
+    const hits = new Set(this.hits);
+    for (const part of this.parts) part.node.classList.toggle("knok-hit", hits.has(part));
     this.viewport.node.classList.toggle("knok-searching", Boolean(word));
     this.found.textContent = word && `${this.hits.length} found`;
     this.viewport.reveal(this.hits.map(({ node }) => node));
@@ -128,6 +136,8 @@ export class PictureView implements View {
       selection,
     );
     for (const [place, { node }] of this.parts.entries()) setLight(node, lit[place]);
-    if (reveal) this.viewport.reveal(this.parts.filter((_, k) => lit[k]).map(({ node }) => node));
+    if (!reveal) return;
+    this.point(undefined); // the keys go on from what was selected elsewhere
+    this.viewport.reveal(this.parts.filter((_, k) => lit[k]).map(({ node }) => node));
   }
 }

@@ -8,7 +8,7 @@ const side = (title: string, picture: Picture) =>
   element("div", "knok-side", element("h4", "", title), new PictureView().show(picture).node);
 
 /** The optimizer's steps in a list, and the chosen one before and after. */
-export function rewritesView(context: Context, headings: Heading[]): View {
+export function rewritesView(context: Context, headings: Heading[], first = 0): View {
   const slot = new Slot(context);
   const explanation = element("p", "knok-about");
   const choose = (number: number) => {
@@ -19,9 +19,11 @@ export function rewritesView(context: Context, headings: Heading[]): View {
     slot.show(String(number), () =>
       lazy(context, "drawing", async () => {
         const { before, after } = await context.library.ask("rewrite", number);
-        return {
-          node: element("div", "knok-change", side("before", before), side("after", after)),
-        };
+        const isSame = headings.length === 1;
+        const sides = isSame
+          ? [side("as written", after)]
+          : [side("before", before), side("after", after)];
+        return { node: element("div", "knok-change", ...sides) };
       }),
     );
   };
@@ -29,7 +31,9 @@ export function rewritesView(context: Context, headings: Heading[]): View {
     number ? `${number}. ${title}` : title,
     element("small", "", place),
   ]);
-  choose(0);
+  const list = choiceList(items, choose);
+  list.press(first);
+  choose(first);
   const detail = element("div", "knok-column", explanation, slot.node);
-  return { node: element("div", "knok-master", choiceList(items, choose).node, detail) };
+  return { node: element("div", "knok-master", list.node, detail) };
 }

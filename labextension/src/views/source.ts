@@ -1,6 +1,7 @@
 import type { Extent, Source } from "../document";
 import { ARROW_STEPS, element, scrollWithin } from "../dom";
-import { expressionAt, holds, litExtents } from "../links";
+import { lineShares, percent } from "../heat";
+import { expressionAt, holds, litExtents, overlap } from "../links";
 import { PYTHON, tokens } from "../syntax";
 import { type Context, lazy, type View } from "../view";
 
@@ -28,16 +29,30 @@ function pieces(source: Source, line: number, text: string): Piece[] {
   });
 }
 
+function showHeat(rows: Map<number, HTMLElement>, shares: [number, number][]): void {
+  const byLine = new Map(shares);
+  for (const [line, row] of rows) {
+    const share = byLine.get(line) ?? 0;
+    const cell = element("i", "knok-heat", percent(share));
+    cell.style.setProperty("--knok-share", String(Math.sqrt(share)));
+    row.prepend(cell);
+    row.classList.add("knok-profiled");
+  }
+}
+
 function sourcesView(context: Context, sources: Source[]): View {
   const node = element("div", "knok-code knok-source");
   const all: Piece[] = [];
   for (const source of sources) {
     if (sources.length > 1 || source.label !== "cell") node.append(element("h4", "", source.label));
+    const rows = new Map<number, HTMLElement>();
+    void context.heat.then((heat) => showHeat(rows, lineShares(source, heat)));
     for (const [line, text] of source.lines) {
       const own = pieces(source, line, text);
       const row = element("div", "knok-line", ...own.map((piece) => piece.node));
       row.dataset.line = String(line);
       node.append(row);
+      rows.set(line, row);
       all.push(...own);
     }
   }
@@ -51,11 +66,13 @@ function sourcesView(context: Context, sources: Source[]): View {
   spans.sort((a, b) => (a.ops[1] ?? 0) - (b.ops[1] ?? 0));
   node.addEventListener("keydown", (event) => {
     const step = ARROW_STEPS[event.key];
-    const place = spans.findIndex((span) => span.ops === context.selection?.link.ops);
+    const ops = context.selection?.link.ops ?? [];
+    const exact = spans.findIndex((span) => span.ops === ops);
+    const place = exact < 0 ? spans.findIndex((span) => overlap(span.ops, ops)) : exact;
     const span = step && spans[place + step];
     if (!span) return;
     event.preventDefault();
-    context.select({ link: { ops: span.ops } });
+    context.select({ link: { ops: span.ops }, op: span.op });
   });
   return {
     node,

@@ -1,7 +1,7 @@
 import { element } from "../dom";
 
 const LARGEST_FIT = 1.2;
-const SMALLEST_READABLE = 0.75;
+const SMALLEST_READABLE = 0.95;
 const MARGIN = 10;
 const DRAG_PIXELS = 4;
 const ARROWS: Record<string, [number, number]> = {
