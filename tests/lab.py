@@ -21,7 +21,7 @@ _SETTINGS = {
 
 LAYER = "%%knok_graph\ndef layer(x: f32[8, 16], w: f32[16, 4]):\n    h = x @ w\n    return relu(h)"
 
-expect.set_options(timeout=int(os.environ.get("TMO", 60000)))
+expect.set_options(timeout=60_000)
 
 
 def find_browser():

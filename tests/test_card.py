@@ -4,12 +4,16 @@ import json
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from helpers import normal
 
 import knok_lab as kl
+from knok_lab.analysis.timing import Timing
 from knok_lab.card import keeping
+from knok_lab.frontends.assistance import completions
 from knok_lab.ir.stages import STAGES
+from knok_lab.runtime.timing import Samples
 from knok_lab.views.card import as_document, as_html, as_page
 from knok_lab.views.dot import Box, write_dot
 from knok_lab.views.layout import to_svg
@@ -108,3 +112,36 @@ def test_the_reference_result_shows_labelled_until_the_compiled_one_is_there(not
     assert as_document(card)["summaries"] == ["reference result: f32[3] · [7.250, 14.500, 21.750]"]
     job.complete(card)
     assert card.results[0].title == "result"
+
+
+def test_every_result_is_shown_and_large_numbers_in_full(notebook, capsys):
+    notebook.graph("def g(x: f32 = 100000):\n    return tuple(x * k for k in range(1, 11))", "")
+    shown = capsys.readouterr().out
+    assert "result 9: f32 · 1000000" in shown and "e+05" not in shown
+
+
+def test_a_wide_spread_of_times_is_pointed_out():
+    steady, unsteady = (Timing("cpu", Samples((1.0, 1.0, 1.1, last, last))) for last in (1.2, 2.0))
+    assert not steady.warning and "outside 1 s to 2 s" in repr(unsteady)
+
+
+def test_a_pass_knows_the_ops_that_it_changed(notebook):
+    notebook.graph("def g(x: f32[8, 64]):\n    return tanh(x), sqrt(x[0])")
+    explorer = notebook["g"].job({}, {}).explorer
+    numbers = {node.op: number for number, node in explorer.ops.nodes.items()}
+    links = {x["name"]: x["link"]["ops"] for x in explorer.answer("passes/executable-targets")}
+    assert links["MathTransformPass"] == [numbers["tanh"], numbers["tanh"] + 1]
+    assert "loc(" not in explorer.answer("diff/executable-targets/0")
+
+
+def test_completion_inside_another_library_offers_none_of_our_ops():
+    cell = "%%knok_graph\ndef g(x: f32[4]):\n    return "
+    assert completions(cell + "np.random.", {"np": np})[1] == []
+    assert "sum" in completions(cell + "x.T.", {"np": np})[1]
+
+
+def test_a_bf16_tensor_of_pytorchs_is_an_argument(notebook):
+    torch = pytest.importorskip("torch")
+    notebook.graph("def g(x: bf16[2, 2]):\n    return x.astype(f32) * 2")
+    given = torch.tensor([[1.5, -2], [3, 2.0**100]], dtype=torch.bfloat16).T
+    assert notebook["g"](given).tolist() == [[3, 6], [-4, 2**101]]

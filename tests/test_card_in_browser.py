@@ -4,9 +4,13 @@ import re
 import time
 
 import nbformat
+import numpy as np
+from helpers import graph_for
 from lab import LAYER, lower_to, open_tab
 from playwright.sync_api import expect
 from test_explorer_in_browser import ROOTS, box, run
+
+from knok_lab.views.card import MIME_TYPE, as_document, as_html, asset
 
 MODEL = """%%knok_graph
 def block(x, up):
@@ -72,7 +76,7 @@ def test_the_slowest_line_and_what_an_edit_did_with_a_kernel_and_without(lab):
 def test_a_card_fills_the_window_and_leaves_the_notebooks_keys_alone(lab):
     card = run(lab, "keys.ipynb", ROOTS)
     box(card, "relu").click()
-    expect(card.locator(".knok-inspector")).to_contain_text("Value of the result of relu")
+    expect(card.locator(".knok-inspector")).to_contain_text("Result of relu")
     for key in "bdd":  # which would add and delete cells
         lab.page.keyboard.press(key)
     lab.page.keyboard.press("Control+s")
@@ -130,3 +134,32 @@ def test_a_widget_that_is_slow_to_load_is_replaced(lab):
     card = run(lab, "slow.ipynb", LAYER)
     expect(card.get_by_label("Target", exact=True)).to_be_enabled()
     assert lab.page.evaluate("wasSlow")
+
+
+def test_notebook_7_shows_one_live_card(lab):
+    lab.create("seven.ipynb", "%load_ext knok_lab", LAYER)
+    lab.page.goto(f"{lab.server['url']}notebooks/seven.ipynb?token={lab.server['token']}")
+    expect(lab.page.locator(".jp-Notebook-ExecutionIndicator[data-status='idle']")).to_be_visible()
+    for cell in lab.page.locator(".jp-CodeCell .cm-content").all():
+        cell.press("Control+Enter")
+    expect(lab.cards.get_by_label("Target", exact=True)).to_be_enabled()
+    expect(lab.saved_cards).to_have_count(0)
+    lower_to(lab.cards, "flow")
+    expect(lab.cards.locator(".knok-code")).to_contain_text("hal.executable")
+    expect(lab.cards.get_by_title("Open in side panel")).to_be_hidden()
+
+
+def test_in_any_page_the_widget_hides_only_its_own_saved_card(lab):
+    """VS Code puts each output's HTML in a plain `div` of one page."""
+    cards = [graph_for(lambda x: -x, np.ones(3)).job({}, {}).draw() for _ in range(2)]
+    lab.page.set_content("".join(f"<div>{as_html(card)}</div><p></p>" for card in cards))
+    script = """async ([code, bundle]) => {
+        const blob = new Blob([code], { type: "text/javascript" });
+        const widget = await import(URL.createObjectURL(blob));
+        const model = { get: () => bundle, on() {}, send() {} };
+        window.close = widget.default.render({ model, el: document.querySelector("p") });
+    }"""
+    lab.page.evaluate(script, [asset("widget.js"), {MIME_TYPE: as_document(cards[0])}])
+    expect(lab.saved_cards).to_have_class([re.compile(cards[1].key)])
+    lab.page.evaluate("close()")
+    expect(lab.saved_cards).to_have_count(2)

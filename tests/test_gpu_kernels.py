@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import graph_for, needs_vulkan, normal, program_of
+from helpers import graph_for, needs_vulkan, normal, numbers_of_every_size, program_of
 
 import knok_lab as kl
 
@@ -103,3 +103,25 @@ def test_no_kernel_has_more_buffers_than_a_gpu_binds():
 def test_loop_nests_say_how_threads_share_the_loops():
     text = graph_for(lambda x: x.sum(1), normal(9, 512), target="cuda").loop_nests()
     assert "range(9):  # 1 for each thread" in text and "range(512):  # shared by 128" in text
+
+
+@needs_vulkan
+def test_a_shader_converts_f16_by_its_bits_as_numpy_does():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        ties = (np.float32(halves[:-1]) + halves[1:]) / 2
+        singles = np.concatenate([ties, np.nextafter(ties, 0), numbers_of_every_size(np.float32)])
+        expected = np.float32(halves), np.float16(singles)
+    graph = graph_for(
+        lambda h, s: (h.astype(kl.f32), s.astype(kl.f16)), halves, singles, target="vulkan"
+    )
+    for result, wanted in zip(graph(halves, singles), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted, strict=True)
+        assert (np.signbit(result) == np.signbit(wanted))[~np.isnan(wanted)].all()
+    assert "FConvert" not in graph.assembly()
+
+
+def test_no_shader_promises_that_a_negative_offset_does_not_wrap():
+    """Only a GPU shows the wrong numbers, as `benchmarks/gpu/large_graphs.py` does."""
+    code = graph_for(lambda x: kl.pad(x, 1) * 2, normal(45), target="vulkan:ampere").assembly()
+    assert "cst-1_i32" in code and "no_unsigned_wrap" not in code

@@ -332,6 +332,10 @@ WORKAROUNDS = {
         WRONG + "float_arithmetic_is_not_simplified",
         "vulkan",
     ),
+    "wrapping indices": (
+        {"compiler.pipeline.allow_wrapping": nothing},
+        "test_gpu_kernels.test_no_shader_promises_that_a_negative_offset_does_not_wrap",
+    ),
     "hidden operands": (
         {"compiler.pipeline.hide_operands": nothing},
         WRONG + "float_arithmetic_is_not_simplified",
@@ -449,7 +453,7 @@ def complaint_without(name):
     compiler = workers.compiler_worker
     compiler._command[-1] = "altered_compiler"
     compiler.call("switch_off", name)
-    is_planned = any(
+    is_planned = module == "test_gpu_kernels" or any(
         target.startswith(("worker.cpu.", "worker.gpu.", "worker.emit.plans."))
         for target in WORKAROUNDS[name][0]
     )

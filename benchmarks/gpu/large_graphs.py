@@ -11,6 +11,9 @@ def g(x: f32[70_001, 33], y: f64[3, 300_007], z: f16[513, 1025]):
 def g(x: f32[16, 7, 6], y: f32[5, 32, 7], z: f16[8, 29, 28], n: i32[64, 4, 10]):
     of_slices = [f(t[:, 1:]) for t in (x, z, n) for f in (sum, max, min)]
     return *of_slices, y[..., 1:].sum((1, 2)), y[..., 1:].min((1, 2)), x.sum((0, 2))""",
+    "negative offsets": """
+def g(x: f32[46, 256], y: i64[45]):
+    return x[::-1, ::-3], pad(x, 1) * 2, x.astype(i64) + pad(y, (1, 0))[:, None]""",
     "many small matrices": """
 def g(a: f32[70_001, 3, 5], b: f32[70_001, 5, 2]):
     return a @ b, softmax(a), a.mT + 1""",

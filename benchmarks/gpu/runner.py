@@ -85,6 +85,7 @@ def _check_timed(engine, artifact, function, name):
             f"{seconds * 1e6:,.0f}" for pair in zip(ours, theirs, strict=True) for seconds in pair
         )
         timed_rows.append(f"| {' | '.join([name, *times])} |")
+        print(timed_rows[-1], file=sys.stderr, flush=True)
 
 
 _CHECKS = {

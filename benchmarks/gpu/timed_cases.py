@@ -54,7 +54,9 @@ def _seconds(on_device, from_numpy):
 
 
 def our_seconds(executable, inputs):
-    placed = list(map(executable.place, inputs, executable.binary.inputs, strict=True))
+    placed = [
+        executable.place(*pair) for pair in zip(inputs, executable.binary.inputs, strict=True)
+    ]
     return _seconds(partial(executable.launch, placed), partial(executable, inputs))
 
 

@@ -152,14 +152,13 @@ class Explorer:
     def _labels(self, number: int, title: str) -> list[str]:
         """What each of the op's values is."""
         if (node := self.ops.nodes.get(number)) is None:
-            return [f"the input {self.ops.function.parameters[number].name}"]
+            return [f"Input {self.ops.function.parameters[number].name}"]
         names = [self.ops.variable(number), *map(shown_name, node.results[1:])]
-        what = (
-            [f"result {n} of {title}" for n in range(len(names))]
-            if names[1:]
-            else [f"the result of {title}"]
-        )
-        return [f"{name}, {text}" if name else text for name, text in zip(names, what, strict=True)]
+        places = [f" {place}" for place in range(len(names))] if names[1:] else [""]
+        return [
+            f"Result{place} of {title}" + (f": {name}" if name else "")
+            for place, name in zip(places, names, strict=True)
+        ]
 
     def _link(self, location: str, *place: Any) -> Link:
         try:

@@ -15,6 +15,7 @@ from knok_lab.views.phases import TIMELINE
 OPENED_BYTES = 180_000  # a card keeps the views that were opened, up to this
 _CHEAP_OPS = 2000
 _CHEAP_FOLDS = 4
+_CHEAP_DIFFED_LINES = 3000
 _MOST_DETAILS = {"folds": 200, "values": 2000, "rewrites": 500}
 _FIRST_VIEWS = {"assembly": "text/assembly", "profile": "profile"}
 _FIRST_VIEWS["mlir"] = "picture/input"
@@ -58,8 +59,8 @@ def keep_cheap_views(card: Card, explorer: Explorer) -> None:
 
 
 def keep_cheap_diffs(card: Card, explorer: Explorer) -> None:
-    if len(explorer.ops.nodes) <= _CHEAP_OPS:
-        for kind in explorer.earlier_texts:
+    for kind, text in explorer.earlier_texts.items():
+        if text.count("\n") <= _CHEAP_DIFFED_LINES:
             keep(card, explorer, f"change/{kind}")
 
 

@@ -22,7 +22,7 @@ from knok_lab.worker.inspect.schedules import with_schedule
 from knok_lab.worker.phases import new_session, run_phases
 from knok_lab.worker.workarounds.kernels import cpu_features, require_sound
 from knok_lab.worker.workarounds.old_x86 import replace_library_calls
-from knok_lab.worker.workarounds.spirv import forbid_reordering, require_no_races
+from knok_lab.worker.workarounds.spirv import allow_wrapping, forbid_reordering, require_no_races
 from knok_lab.worker.workarounds.tiles import retile
 from knok_lab.worker.workarounds.vmvx import hide_operands
 from knok_lab.worker.workarounds.warps import keep_short_rows_in_one_warp
@@ -73,6 +73,7 @@ class Pipeline:
             self.report = with_schedule(self.report, self.module)
         elif self.stage == GENERATED and self.options.is_spirv:
             forbid_reordering(self.module)
+            allow_wrapping(self.module)
 
     @property
     def _stops(self) -> tuple[str, ...]:

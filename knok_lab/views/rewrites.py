@@ -39,6 +39,8 @@ def rewrites_of(written: Function, optimized: Optimized) -> list[Rewrite]:
     if len(steps) > _MOST_STEPS:
         steps = tuple(step for step in steps if step.rule != "inline")[:_MOST_STEPS]
     summary = f"{written.size:,} primitives become {optimized.function.size:,}."
+    if all(step.rule == "inline" for step in optimized.steps):
+        summary = "Each call is replaced by its body. The optimizer found nothing else to change."
     if not optimized.steps:
         summary = "The optimizer found nothing to change."
     if len(steps) < len(optimized.steps):

@@ -17,6 +17,7 @@ import { changeSummary } from "./views/changes";
 import { inspector } from "./views/inspector";
 
 const FORMAT = 1;
+const SETTLING_MS = 60; // to draw the source first, which would otherwise slow what is timed
 const MARKS = { good: "✓ ", bad: "✗ ", plain: "" };
 
 export class Card implements Context {
@@ -141,10 +142,11 @@ export class Card implements Context {
   }
 
   async profile(): Promise<Profile> {
+    const sources = await this.sources();
+    await new Promise((done) => setTimeout(done, SETTLING_MS));
     const profile = await this.library.ask("profile");
     const heat = new Heat(profile);
     this.profiled.resolve(heat);
-    const sources = await this.sources();
     const shares = sources.map((source) => ({ source, shares: lineShares(source, heat) }));
     send(this.node, "knok-heat", shares);
     return profile;

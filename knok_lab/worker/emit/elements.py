@@ -11,7 +11,7 @@ from iree.compiler.dialects import arith, math, scf
 
 from knok_lab.ir.types import DType, bf16, boolean, f16, f32, f64, i32, u16, u64
 from knok_lab.primitives.elementwise import truncation_type
-from knok_lab.worker.emit import portable, precise
+from knok_lab.worker.emit import portable, precise, shaders
 from knok_lab.worker.emit.scalars import Scalar, fma, lane_by_lane, select
 
 Binary = Callable[[Scalar, Scalar], Scalar]
@@ -25,14 +25,17 @@ def _to_f32(x: Scalar) -> Scalar:
     return (x.cast(arith.bitcast, u16).cast(arith.extui, i32) << 16).cast(arith.bitcast, f32)
 
 
+def _rounded_to_odd(x: Scalar) -> Scalar:
+    """From `f64` to `f32`, in a way that keeps a second rounding right."""
+    single = x.cast(arith.truncf, f32)
+    back = single.cast(arith.extf, f64)
+    toward_zero = single.bits - (abs(back) > abs(x)).cast(arith.extui, i32)
+    return select(back.equals(x), single, (toward_zero | 1).cast(arith.bitcast, f32))
+
+
 def _to_half(x: Scalar, dtype: DType) -> Scalar:
     if x.dtype is f64:
-        single = x.cast(arith.truncf, f32)
-        if dtype is f16:  # rounding to odd first keeps the second rounding right
-            back = single.cast(arith.extf, f64)
-            toward_zero = single.bits - (abs(back) > abs(x)).cast(arith.extui, i32)
-            single = select(back.equals(x), single, (toward_zero | 1).cast(arith.bitcast, f32))
-        x = single
+        x = _rounded_to_odd(x) if dtype is f16 else x.cast(arith.truncf, f32)
     if dtype is f16:
         return x.cast(arith.truncf, f16)
     rounded = select(x.equals(x), (x.bits + 0x7FFF + ((x.bits >> 16) & 1)) >> 16, 0x7FC0)
@@ -61,6 +64,14 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         return x.cast(arith.extsi if x.has_sign else arith.extui, dtype)
     is_narrower = dtype.itemsize < x.dtype.itemsize
     return x.cast(arith.trunci, dtype) if is_narrower else Scalar(x.value, dtype)
+
+
+def _convert_in_a_shader(x: Scalar, dtype: DType) -> Scalar:
+    if x.dtype is dtype or f16 not in (x.dtype, dtype):
+        return convert(x, dtype)
+    if x.dtype is f16:
+        return convert(shaders.from_f16(x), dtype)
+    return shaders.to_f16(_rounded_to_odd(x) if x.dtype is f64 else convert(x, f32))
 
 
 def _truncated_remainder(a: Scalar, b: Scalar) -> Scalar:
@@ -159,6 +170,7 @@ _NAN_AWARE: Rules = {
     "equal": lambda a, b: a.equals(b) & a.equals(a),
     "not_equal": lambda a, b: ~(a.equals(b) & a.equals(a)),
 }
+_FOR_SHADERS: Rules = {"convert": _convert_in_a_shader, "divide": shaders.divide}
 _FUNCTIONS = ("exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "tanh", "erf", "power")
 
 
@@ -202,6 +214,7 @@ def element_rules(backend: str) -> Rules:
     return {
         **_PLAIN,
         **({} if is_cpu else _NAN_AWARE),
+        **(_FOR_SHADERS if backend.endswith("spirv") else {}),
         **{name: partial(by_type, name) for name in _FUNCTIONS},
         "power": partial(_power, partial(by_type, "power")),
         "floor_divide": lambda a, b: _divmod(fmod, a, b)[0],

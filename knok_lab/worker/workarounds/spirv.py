@@ -26,6 +26,16 @@ def forbid_reordering(module: Any) -> None:
             op.attributes["no_contraction"] = ir.UnitAttr.get()
 
 
+def allow_wrapping(module: Any) -> None:
+    """MLIR promises that an index such as `i + -1` does not wrap as an unsigned number.
+
+    It does, and NVIDIA's driver then loads from the wrong place.
+    """
+    for op in within(module.operation):
+        if "no_unsigned_wrap" in op.attributes:
+            del op.attributes["no_unsigned_wrap"]
+
+
 def _is_in_loop_order(nest: Any, place: int) -> bool:
     """Whether each turn of the loops touches the element of that operand at its own index."""
     lengths, reads = loop_nest(nest)

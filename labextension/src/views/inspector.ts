@@ -40,7 +40,7 @@ async function ofOps(context: Context, selection: Selection): Promise<Node[]> {
       heading.textContent ||= answer.title;
       if (!isWhole) list(answer.facts);
       const tables = answer.values.flatMap((markup, place) => [
-        element("h4", "", `Value of ${answer.labels?.[place] ?? answer.title}`),
+        element("h4", "", answer.labels?.[place] ?? "Value"),
         parse(markup) ?? "",
       ]);
       value.replaceChildren(...tables, element("p", "knok-faint", answer.remark));
