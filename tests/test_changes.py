@@ -70,4 +70,4 @@ def test_only_a_rerun_of_a_known_cell_closes_a_card(notebook, monkeypatch, cells
         assert np.isfinite(card.run_cell()).all()
         card.go_live()
     assert sum(card.widget.comm is not None for card in cards) == still_live
-    assert (cards[1].card.change is None) == (cells == "ab")
+    assert (cards[1].card.change is None) == (cells != "aa")

@@ -323,3 +323,10 @@ def test_a_transposed_product_with_few_columns_runs_along_its_rows(columns):
     graph = graph_for(lambda a, b, w: w - a.mT @ b, a, b, w)
     kl.assert_close(graph(a, b, w), np.float32(w - np.float64(a).mT @ b), atol=1e-4)
     assert program_of(graph).plan.kernels[-1].tiling.lane.length == 203
+
+
+def test_a_chain_may_start_with_a_product_of_one_term():
+    x, up, down = (
+        normal(*shape, dtype=np.float64) for shape in ((256, 1, 1), (1, 256), (256, 128))
+    )
+    kl.assert_close(run(lambda x: x @ up @ down, x), x @ up @ down, rtol=1e-9, atol=1e-9)

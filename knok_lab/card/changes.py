@@ -23,6 +23,10 @@ class Run(NamedTuple):
     card: Card
 
 
+def has_same_code(before: Run, after: Run) -> bool:
+    return before.job.instance.program.module_key == after.job.instance.program.module_key
+
+
 def _in_turns(before: Run, after: Run, is_short: bool) -> Difference:
     """Both are timed again, since the machine's speed drifts between two runs of a cell."""
     entries = [(run.job.instance, run.job.arguments()) for run in (before, after)]
@@ -37,9 +41,10 @@ def _in_turns(before: Run, after: Run, is_short: bool) -> Difference:
     return Difference("time", earlier, later, f"{max(speedup, 1 / speedup):.2f}× {word}", tone)
 
 
-def _time(before: Run, after: Run, is_same_code: bool) -> Iterator[Difference]:
+def _time(before: Run, after: Run) -> Iterator[Difference]:
     if before.card.timing is None or after.card.timing is None:
         return
+    is_same_code = has_same_code(before, after)
     medians = before.card.timing.median, after.card.timing.median
     if not is_same_code and ROUNDS * sum(medians) < _LONGEST_CONTEST:
         with contextlib.suppress(KnokError):  # the old inputs may no longer fit
@@ -49,10 +54,10 @@ def _time(before: Run, after: Run, is_same_code: bool) -> Iterator[Difference]:
     yield Difference("time", format_seconds(medians[0]), format_seconds(medians[1]), remark)
 
 
-def _differences(before: Run, after: Run, is_same_code: bool) -> Iterator[Difference]:
+def _differences(before: Run, after: Run) -> Iterator[Difference]:
     if before.card.target != after.card.target:
         yield Difference("target", before.card.target, after.card.target)
-    yield from _time(before, after, is_same_code)
+    yield from _time(before, after)
     kernels, peaks = zip(*(footprint(run.job.instance) for run in (before, after)), strict=True)
     yield Difference("kernels", *map(str, kernels))
     yield Difference("peak memory", *map(format_bytes, peaks))
@@ -64,8 +69,7 @@ def note_changes(before: Run, after: Run) -> None:
     """Both must have compiled. The card keeps only text of the earlier run."""
     explorer, earlier = after.job.explorer, before.job.explorer
     ops = changed_ops(earlier.ops, explorer.ops)
-    is_same_code = before.job.instance.program.module_key == after.job.instance.program.module_key
-    differences = list(_differences(before, after, is_same_code))
+    differences = list(_differences(before, after))
     after.card.change = Change(differences, as_ranges(ops))
     explorer.earlier_texts = {kind: earlier.whole_text(kind) for kind in ("ir", "plan", "mlir")}
     keep_cheap_diffs(after.card, explorer)

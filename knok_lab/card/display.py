@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from knok_lab.card.changes import Run, note_changes
+from knok_lab.card.changes import Run, has_same_code, note_changes
 from knok_lab.card.job import Job
 from knok_lab.card.keeping import OPENED_BYTES, keep_everything
 from knok_lab.compiler.targets import find_target
@@ -88,7 +88,8 @@ class _NotebookCard:
         try:
             result = self.job.complete(self.card, self.update)
             earlier, self.last_run = self.last_run, Run(self.job, self.card)
-            if earlier:
+            # With no cell to go by, the same code is more likely shown twice than run again.
+            if earlier and (self.cell or not has_same_code(earlier, self.last_run)):
                 note_changes(earlier, self.last_run)
             return result
         finally:

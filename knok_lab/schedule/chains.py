@@ -86,9 +86,7 @@ def _rereads_more_than_it_saves(chain: Sequence[Fused], core: Core) -> bool:
     if any(len(fused.formula.reductions) > 1 for fused in chain[1:-1]):
         return False
     products = [fused.formula for fused in chain if _is_product(fused)]
-    weight_bytes = sum(
-        x.depth * x.loops[-1].length * x.terms[x.reductions[0]].dtype.itemsize for x in products
-    )
+    weight_bytes = sum(x.depth * x.loops[-1].length * x.terms[0].dtype.itemsize for x in products)
     passed_bytes = max(fused.target.type.nbytes for fused in chain[:-1])
     return weight_bytes > core.cache_bytes and passed_bytes < _PASSED_FOR_A_WEIGHT * weight_bytes
 
