@@ -5,8 +5,9 @@ import difflib
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from knok_lab.ir.locations import marks_in
 
@@ -118,28 +119,31 @@ def diff(before: str, after: str) -> str:
     return "\n".join(lines)
 
 
-def _dumps(lines: Iterable[str]) -> Iterator[tuple[re.Match[str], str]]:
-    header: re.Match[str] | None = None
-    body: list[str] = []
-    for line in lines:
-        if line.startswith("// -----") and (found := _HEADER.match(line)):
-            if header:
-                yield header, "".join(body).strip()
-            header, body = found, []
-        else:
-            body.append(line)
-    if header:
-        yield header, "".join(body).strip()
+def _moment(path: Path) -> list[tuple[int, list[int], str]]:
+    """Of `module/kernel_2/6_0_cse.mlir`: after the module's dump 6, in kernel 2, its dump 0."""
+    counts = map(int, path.name.split("_")[: len(path.parts) - 1])
+    children = [*path.parts[1:-1], ""]
+    numbers = ([int(digits) for digits in re.findall(r"\d+", child)] for child in children)
+    return list(zip(counts, numbers, children, strict=True))
 
 
-def changing_passes(lines: Iterable[str]) -> list[Pass]:
-    """A pass that only runs other passes is left out in favour of them."""
+def _dumps(folder: Path) -> Iterator[tuple[re.Match[str], str]]:
+    """In the order that they were made. Those of unnamed initializers overwrite each other."""
+    paths = (path.relative_to(folder) for path in folder.rglob("*.mlir"))
+    for path in sorted((x for x in paths if "initializer_no-" not in str(x.parent)), key=_moment):
+        first, _, text = (folder / path).read_text("utf-8", "replace").partition("\n")
+        if header := _HEADER.match(first):
+            yield header, text.strip()
+
+
+def changing_passes(folder: Path) -> list[Pass]:
+    """From MLIR's tree of dumps. A pass that only runs others is left out in favour of them."""
     passes: list[Pass] = []
     begun: dict[str, tuple[str, int]] = {}
-    for header, text in _dumps(lines):
+    for header, text in _dumps(folder):
         moment, name, flag = header.groups()
         if moment == "Before":
             begun[name] = text, len(passes)
-        elif name in begun and begun[name][1] == len(passes):
+        elif name in begun and begun[name][1] == len(passes) and "Adaptor" not in name:
             passes += filter(None, [Pass.of(name, flag, begun[name][0], text)])
     return passes

@@ -110,11 +110,10 @@ def _dumped_passes(module: bytes, flags: Sequence[str]) -> tuple[list[Pass], boo
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "stage.mlirbc")).write_bytes(module)
         command = [find_tool("iree-compile"), str(path), *flags, *_OWN_FLAGS, *_DUMPING]
-        with subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
-        ) as process:
-            passes = changing_passes(process.stderr or ())
-    return passes, not process.returncode
+        # To standard error, the dumps would be written a word at a time, five times as slowly.
+        command.append(f"--mlir-print-ir-tree-dir={Path(folder, 'dumps')}")
+        done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return changing_passes(Path(folder, "dumps")), not done.returncode
 
 
 def start_passes(source: Source, flags: Sequence[str], options: Options, stage: str) -> None:
