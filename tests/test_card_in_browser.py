@@ -134,6 +134,11 @@ def test_a_widget_that_is_slow_to_load_is_replaced(lab):
     card = run(lab, "slow.ipynb", LAYER)
     expect(card.get_by_label("Target", exact=True)).to_be_enabled()
     assert lab.page.evaluate("wasSlow")
+    # Replacing one that was only late must do no harm.
+    card.evaluate("card => card.classList.add('late')")
+    lab.execute("import knok_lab.card.display as d; d._live[-1].answer({'stalled': True})")
+    expect(lab.page.locator(".late")).to_have_count(0)
+    expect(card.get_by_label("Target", exact=True)).to_be_enabled()
 
 
 def test_notebook_7_shows_one_live_card(lab):

@@ -173,7 +173,7 @@ def test_an_exported_model_is_a_graph_like_any_other():
     assert not {"Shape", "Gather", "Concat"} & {node.origin.op for node in fixed.ir.walk()}
     assert [n.attributes["name"] for n in fixed.ir.nodes if n.op == "call"] == ["features", "head"]
     assert ">features<" in graph_picture(Ops(fixed.ir)).as_document()["svg"]
-    assert any("first/Conv" in kernel.name for kernel in fixed.profile().kernels)
+    assert any("features/first: " in kernel.name for kernel in fixed.profile().kernels)
 
     @kl.graph
     def total(x: kl.f32[3, 3, 8, 8]):

@@ -20,6 +20,13 @@ def _callee(text: str) -> str:
     return ast.unparse(call.func if isinstance(call, ast.Call) else call)[:_LONGEST_CALLEE]
 
 
+def is_models_node(span: Span) -> bool:
+    """Whether it is a line of an ONNX model's listing, for a node with a name."""
+    return bool(span.call_name) and (
+        span.source.label.endswith(".onnx") or span.call_name[0] == "/"
+    )
+
+
 def layers_of(ops: Ops, number: int) -> list[str]:
     """The outermost first. A loop or a branch is no layer."""
     modules: list[str] = []
@@ -31,7 +38,10 @@ def layers_of(ops: Ops, number: int) -> list[str]:
             regions.add(node.origin.span)
         elif not node.origin.span and not node.is_composite:
             modules.append(node.attributes["name"])
-    calls = [span for span in ops.path(number)[1:] if span not in regions]
+    path = ops.path(number)
+    if path and is_models_node(path[0]) and "/" in path[0].call_name:  # some modules have no call
+        return list(filter(None, path[0].call_name.split("/")[:-1]))
+    calls = [span for span in path[1:] if span not in regions]
     return [*reversed(modules), *(x.call_name or _callee(x.text) for x in reversed(calls))]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from knok_lab.analysis.layers import layers_of, unnumbered
+from knok_lab.analysis.layers import is_models_node, layers_of, unnumbered
 from knok_lab.analysis.ops import Ops
 from knok_lab.analysis.profile import Kernel
 from knok_lab.ir.errors import unknown_choice
@@ -44,10 +44,6 @@ def equal_kernels(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
 
 def shared_name(names: Sequence[str]) -> str:
     return names[0] if len(set(names)) == 1 else unnumbered(names[0])
-
-
-def _is_node(span: Span) -> bool:
-    return bool(span.call_name) and span.source.label.endswith(".onnx")
 
 
 class Totals:
@@ -91,12 +87,12 @@ class Totals:
         for number in sorted(self.op_seconds):
             for span in self._ops.path(number)[:1]:
                 line = span.source.label, span.line, span.line_text
-                key: Hashable = unnumbered(span.call_name) if _is_node(span) else line
+                key: Hashable = unnumbered(span.call_name) if is_models_node(span) else line
                 members[key].append(number)
                 spans[key][span.line] = span
         for key, numbers in members.items():
             first, *others = alike = list(spans[key].values())
-            names = [x.call_name if _is_node(x) else x.line_text.strip() for x in alike]
+            names = [x.call_name if is_models_node(x) else x.line_text.strip() for x in alike]
             count = max(1 + len(others), min(self._uses(numbers).values()))
             yield self._total(shared_name(names)[:_LONGEST_LINE], numbers, count, first.line)
 

@@ -50,7 +50,7 @@ class _NotebookCard:
         self.card = job.draw()
         self.handle = display(_bundle(self.card), raw=True, display_id=True)
         self.widget: CardWidget | None = None
-        self.widgets_made = 0
+        self.widgets: list[CardWidget] = []
         self.last_run: Run | None = None  # the cell's last that succeeded, whatever the card shows
 
     def go_live(self) -> None:
@@ -62,14 +62,14 @@ class _NotebookCard:
     def _new_widget(self) -> CardWidget:
         from knok_lab.views.widget import CardWidget  # slow to import
 
-        self.close()
+        # One that this replaces stays open, or JupyterLab would hide the output that they share.
         self.widget = CardWidget(_bundle(self.card), self.answer)
-        self.widgets_made += 1
+        self.widgets.append(self.widget)
         return self.widget
 
     def close(self) -> None:
-        if self.widget:
-            self.widget.close()
+        for widget in self.widgets:
+            widget.close()
 
     def _earlier_run(self) -> Run | None:
         """Of a graph with this name, in this cell if that is known."""
@@ -101,7 +101,7 @@ class _NotebookCard:
             if "question" in request:
                 return {"answer": self._look_up(request["question"])}
             if "stalled" in request:
-                if self.widgets_made < _MOST_WIDGETS:
+                if len(self.widgets) < _MOST_WIDGETS:
                     self.live_handle.update(self._new_widget())
             elif "target" in request:
                 self._retarget(request["target"])

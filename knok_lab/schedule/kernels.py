@@ -151,21 +151,17 @@ def gpu_use(fused: Fused) -> Use:
     return _use(fused, gpu_tiling(fused.formula))
 
 
-def _for_any_machine(formula: Formula, buffers: Sequence[TensorType], is_gpu: bool) -> Kernel:
-    tiling = gpu_tiling(formula) if is_gpu else choose_tiling(formula, Core(16, 16))
-    return Kernel(formula, tiling, tuple(buffers))
-
-
 def copying_kernel(type: TensorType, is_gpu: bool) -> Kernel:
     """For a flat tensor."""
     loops = (Loop(0, type.size),)
     load = Term("load", type.dtype, (), Access(1, row_major(loops)))
     formula = Formula(loops if type.size > 1 else (), (), (load,), 0, Access(0, row_major(loops)))
-    return _for_any_machine(formula, (type, type), is_gpu)
+    tiling = gpu_tiling(formula) if is_gpu else choose_tiling(formula, Core(16, 16))
+    return Kernel(formula, tiling, (type, type))
 
 
-def checking_kernel(number: int, is_gpu: bool) -> Kernel:
-    """From the lowest number of a failed check so far, and this check's flag, the lowest now."""
+def checking_kernel(number: int) -> Kernel:
+    """For a GPU: the lowest number of a failed check, from that so far and this check's flag."""
     terms = (
         Term("load", i32, (), Access(1, Index())),
         Term("load", boolean, (), Access(2, Index())),
@@ -173,8 +169,9 @@ def checking_kernel(number: int, is_gpu: bool) -> Kernel:
         Term("minimum", i32, (0, 2)),
         Term("select", i32, (1, 3, 0)),
     )
-    buffers = [TensorType(dtype, (1,)) for dtype in (i32, i32, boolean)]
-    return _for_any_machine(Formula((), (), terms, 4, Access(0, Index())), buffers, is_gpu)
+    buffers = tuple(TensorType(dtype, (1,)) for dtype in (i32, i32, boolean))
+    formula = Formula((), (), terms, 4, Access(0, Index()))
+    return Kernel(formula, gpu_tiling(formula), buffers)
 
 
 def written_runs(use: Use, core: Core) -> tuple[Use, int]:

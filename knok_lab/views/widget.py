@@ -21,9 +21,7 @@ class CardWidget(anywidget.AnyWidget):
 
     def _reply(self, request: dict[str, Any], _buffers: object) -> None:
         if self._answer:
-            reply = {"id": request["id"], **self._answer(request)}
-            if self.comm is not None:  # the answer may have been to replace this widget
-                self.send(reply)
+            self.send({"id": request["id"], **self._answer(request)})
 
     def close(self) -> None:
         """Lets go of the graph and its arrays now, and not at some later garbage collection."""

@@ -24,7 +24,7 @@ type Signal = Record<"connect" | "disconnect", (listener: Listener) => void>;
 const GONE = "The kernel behind this card is gone. Run the cell to see this view.";
 const NOT_SAVED =
   "The notebook does not hold this card's changes. Run the cell again to save them.";
-const SETTLING_MS = 1000;
+const [SETTLING_MS, STALLED_MS] = [1000, 3000];
 
 /** The saved card, which is the output before the live one. */
 const savedBefore = (live: HTMLElement) =>
@@ -59,7 +59,7 @@ export default {
     const timer = setTimeout(() => {
       const isWaiting = document.querySelector(twinOf(model))?.checkVisibility();
       if (isWaiting && !rendered.has(twinOf(model))) model.send({ id: "", stalled: true });
-    }, SETTLING_MS);
+    }, STALLED_MS);
     return () => clearTimeout(timer);
   },
 

@@ -123,7 +123,7 @@ class _Host:
     def _is_filled(self, buffer: int) -> bool:
         return buffer == _STATUS or self.buffers[buffer].type.size > 0
 
-    def _truth(self, buffer: int) -> Any:
+    def _first_element(self, buffer: int) -> Any:
         return flow.tensor_load(self.tensors[buffer], [], [_index(0)])
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -138,12 +138,20 @@ class _Host:
                 case Copy(source, target) if self._is_filled(source):
                     self.tensors[target] = self._copy(source)
                 case Check(flag, number):
-                    kernel = checking_kernel(number, self.is_gpu)
-                    self.tensors[_STATUS] = self._run_helper("check", kernel, _STATUS, flag)
+                    self.tensors[_STATUS] = self._checked(flag, number)
                 case Branch():
                     self._branch(step)
                 case Repeat():
                     self._loop(step)
+
+    def _checked(self, flag: int, number: int) -> Any:
+        """The new status. A GPU gets a kernel for it, since reading the flag would mean a wait."""
+        if self.is_gpu:
+            return self._run_helper("check", checking_kernel(number), _STATUS, flag)
+        status = self._first_element(_STATUS)
+        lowest = arith.minsi(status, literal(number, i32).value)
+        now = arith.select(self._first_element(flag), lowest, status)
+        return flow.tensor_splat(self.tensors[_STATUS].type, now, [])
 
     def _launch(self, launch: Launch, moves: Sequence[Any] = ()) -> None:
         """`moves` are added to where its buffers start."""
@@ -207,7 +215,10 @@ class _Host:
         changed = list(filter(self._is_filled, _changed(self.plan, [branch])))
         self._make_private(*changed)
         types = [self._tensor(buffer).type for buffer in changed]
-        op, before = scf.IfOp(self._truth(branch.condition), types, has_else=True), self.tensors
+        op, before = (
+            scf.IfOp(self._first_element(branch.condition), types, has_else=True),
+            self.tensors,
+        )
         for block, steps in ((op.then_block, branch.if_true), (op.else_block, branch.if_false)):
             self.tensors = dict(before)
             with ir.InsertionPoint(block):
