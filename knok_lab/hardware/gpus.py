@@ -64,8 +64,6 @@ def find(driver_name: str) -> Gpu | None:
     import iree.runtime as iree  # slow to import
 
     try:
-        if driver_name == "cuda":  # its own pools give their memory back after every call
-            iree.flags.parse_flags("--cuda_async_allocations=false")
         driver = iree.get_driver(driver_name)
         entries = driver.query_available_devices()
     except RuntimeError, ValueError:

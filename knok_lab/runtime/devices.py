@@ -75,9 +75,8 @@ def device_for(driver: str) -> Device:
             gpu = None if driver.startswith("local") else gpus.find(driver)
             if gpu and gpu.is_software and sys.platform == "linux":
                 hal = _open_at_low_priority(maker, gpu.device_id)
-            elif gpu:  # Vulkan's fails behind `_ALLOCATOR`, and only CUDA's has been tried
-                allocators = [_ALLOCATOR] if driver == "cuda" else None
-                hal = maker.create_device(gpu.device_id, allocators=allocators)
+            elif gpu:
+                hal = maker.create_device(gpu.device_id)  # Vulkan's fails behind `_ALLOCATOR`
             else:
                 hal = maker.create_default_device(allocators=[_ALLOCATOR])
             module = iree.create_hal_module(instance, hal)
