@@ -13,7 +13,7 @@ _SMALLEST_HALF = 2.0**-24
 
 
 def to_f16(x: Scalar) -> Scalar:
-    """From `f32`, by its bits. NVIDIA's driver drops a conversion that is later undone."""
+    """From `f32`, by its bits. With its own conversions, NVIDIA's driver gave wrong numbers."""
     size = x.bits & 0x7FFFFFFF
     rounded = size - _BIAS_GAP + 0xFFF + ((size >> _DROPPED_BITS) & 1)  # ties go to even
     normal = (rounded >> _DROPPED_BITS).minimum(_HALF_INFINITY)

@@ -29,7 +29,7 @@ def forbid_reordering(module: Any) -> None:
 def allow_wrapping(module: Any) -> None:
     """MLIR promises that an index such as `i + -1` does not wrap as an unsigned number.
 
-    It does, and NVIDIA's driver then loads from the wrong place.
+    It does, so a driver may load from anywhere. On NVIDIA's, such a load gave zeros.
     """
     for op in within(module.operation):
         if "no_unsigned_wrap" in op.attributes:
