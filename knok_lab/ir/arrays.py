@@ -23,7 +23,9 @@ def as_array(data: Any) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise DTypeError("a masked array would lose its mask", "Fill it first: data.filled(0).")
     try:
-        if str(getattr(data, "dtype", "")) == "torch.bfloat16":  # which NumPy cannot take
+        is_numpy = isinstance(data, np.ndarray | np.generic)  # whose types are slow to print
+        if not is_numpy and str(getattr(data, "dtype", "")) == "torch.bfloat16":
+            # NumPy cannot take such a tensor, but it can take its bits.
             bits = np.asarray(data.view(sys.modules["torch"].int16))
             return bits.view(bf16.dtype)
         dlpack_only = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
