@@ -1,8 +1,9 @@
 """Why a graph takes the time that it does, in plain words."""
 
+import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from knok_lab.analysis.kernels import Kernels, Launch
@@ -53,7 +54,9 @@ def _scalar_kernels(kernels: Kernels) -> set[int]:
     return {number for symbol in symbols for number in kernels.link_code("", symbol).kernels}
 
 
-def _limit(group: Sequence[Kernel], whole: float, peaks: Peaks, kernels: Kernels) -> Finding:
+def _limit(
+    group: Sequence[Kernel], whole: float, peaks: Peaks, scalar_kernels: Callable[[], set[int]]
+) -> Finding:
     first, seconds = group[0], sum(kernel.seconds for kernel in group)
     rate, traffic = (len(group) * amount / seconds for amount in (first.flops, first.bytes))
     computing = min(1, rate / peaks.flops)
@@ -64,7 +67,7 @@ def _limit(group: Sequence[Kernel], whole: float, peaks: Peaks, kernels: Kernels
     elif computing >= _NEAR_THE_ROOF:
         kind = "compute-bound"
         text = f"is compute-bound: it does {rate / 1e9:.0f} GFLOP/s, {computing:.0%} of the roof."
-    elif first.numbers[0] in _scalar_kernels(kernels):
+    elif first.numbers[0] in scalar_kernels():
         kind, text = "not vectorized", "was not vectorized: its instructions take one number each."
     else:
         kind = "below the roof"
@@ -83,11 +86,12 @@ def _limits(profile: Profile, kernels: Kernels, peaks: Peaks) -> Iterator[Findin
         sum(kernel.seconds for kernel in profile.kernels),
         equal_kernels(profile.kernels),
     )
+    scalar_kernels = functools.cache(lambda: _scalar_kernels(kernels))  # it may list the code
     for place, group in enumerate(groups):
         seconds = sum(kernel.seconds for kernel in group)
         is_among_slowest = len(groups) > _MANY_GROUPS and place < _SLOWEST_OF_MANY
         if seconds > _NOTABLE_SHARE * whole or (is_among_slowest and seconds):
-            yield _limit(group, whole, peaks, kernels)
+            yield _limit(group, whole, peaks, scalar_kernels)
 
 
 def _packed_arguments(profile: Profile, plan: Plan) -> Iterator[Finding]:
@@ -124,7 +128,8 @@ def _unfused(kernels: Kernels, peaks: Peaks | None) -> Iterator[Finding]:
             alike[tensor.bytes, first, second].append((maker, reader))
     largest = sorted(alike.items(), key=lambda item: -item[0][0] * len(item[1]))
     for (size, *_), pairs in largest[:_MOST_TENSORS]:
-        (maker, reader), times = pairs[0], f" in each of {len(pairs)} places" * (len(pairs) > 1)
+        maker, reader = pairs[0]
+        times = f" in each of {len(pairs)} places" if len(pairs) > 1 else ""
         yield Finding(
             "not fused",
             f"Kernels {maker.number} ({kernels.name([maker])}) and {reader.number} "
