@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knok_lab.analysis.rounding import judge
-from knok_lab.ir.errors import CompileError, DTypeError, KnokError, TargetError
+from knok_lab.ir.errors import CompileError, DTypeError, TargetError, cannot_write
 from knok_lab.ir.nodes import Function, Node, Value
 from knok_lab.ir.source import Origin
 from knok_lab.ir.types import MAX_RANK, Array, TensorType, i32
@@ -84,7 +84,7 @@ def export_for_knok(folder: Path, instance: Instance, arguments: Sequence[Array]
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise KnokError(f"cannot write {path}", error.strerror or "") from None
+        raise cannot_write(path, error) from None
     quoted = re.sub(r'["\\]', r"\\\g<0>", path.as_posix())
     lines = [
         f'path: "{quoted}",',

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from knok_lab.compiler.binary import iree_version
-from knok_lab.ir.errors import KnokError
+from knok_lab.ir.errors import KnokError, cannot_write
 from knok_lab.ir.stages import CONFIGURED, GENERATED, position
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
@@ -70,5 +70,5 @@ def write_reproducer(folder: Path, instance: Instance, arguments: Sequence[Array
         for name, content in files.items():
             (folder / name).write_bytes(content)
     except OSError as error:
-        raise KnokError(f"cannot write {folder}", error.strerror or "") from None
+        raise cannot_write(folder, error) from None
     return folder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from knok_lab.card.job import Job
 from knok_lab.card.keeping import keep_everything
-from knok_lab.ir.errors import KnokError
+from knok_lab.ir.errors import cannot_write
 from knok_lab.views.card import Card, as_page
 
 _PATIENCE = 2.0  # seconds, after which each step is named
@@ -24,4 +24,4 @@ def save_page(job: Job, card: Card, path: Path) -> None:
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:
-        raise KnokError(f"cannot write {path}", error.strerror or "") from None
+        raise cannot_write(path, error) from None

@@ -116,6 +116,10 @@ def no_reference() -> SourceError:
     )
 
 
+def cannot_write(path: object, error: OSError) -> KnokError:
+    return KnokError(f"cannot write {path}", error.strerror or "")
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A "did you mean" sentence, or nothing if no name is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)

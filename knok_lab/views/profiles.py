@@ -13,7 +13,7 @@ from knok_lab.analysis.ops import as_ranges
 from knok_lab.analysis.profile import Kernel, Profile, measure_profile
 from knok_lab.analysis.roofline import Peaks, machine_peaks
 from knok_lab.analysis.totals import KINDS, Total, Totals
-from knok_lab.ir.errors import KnokError
+from knok_lab.ir.errors import cannot_write
 from knok_lab.ir.types import Array
 from knok_lab.runtime.instance import Instance
 from knok_lab.runtime.timing import format_seconds
@@ -87,7 +87,7 @@ class ExplainedProfile(Profile):
         try:
             Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
         except OSError as error:
-            raise KnokError(f"cannot write {path}", error.strerror or "") from None
+            raise cannot_write(path, error) from None
 
     @property
     def _summary(self) -> str:
